@@ -1,0 +1,47 @@
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+setup(
+    name="swm_jax",
+    version="0.1.0",
+    description="Social World Models in JAX: forecast how news moves a prediction market",
+    long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    license="MIT",
+    python_requires=">=3.11",
+    # configs/ ships inside the package, so that `--config wm_8b` works from any folder.
+    packages=[*find_packages(include=["swm_jax*"]), "swm_jax.configs"],
+    package_dir={"swm_jax": "swm_jax", "swm_jax.configs": "configs"},
+    package_data={"swm_jax": ["py.typed"]},
+    entry_points={"console_scripts": ["swm = swm_jax.cli.main:main"]},
+    install_requires=[
+        "flax>=0.12.8",
+        "grain>=0.2.19",
+        "huggingface_hub>=2.8",
+        "jax>=0.10.2",
+        "ml_collections>=1.1",
+        "numpy>=2.0",
+        "optax>=0.2.9",
+        "orbax-checkpoint>=0.12.13",
+        "pydantic>=2.14",
+        "rich>=15.0",
+        "safetensors>=0.8",
+        "tensorboardX>=2.6.5",
+        "tokenizers>=0.23",
+        "typer>=0.29",
+    ],
+    extras_require={
+        "cuda": ["jax[cuda12]"],
+        "tpu": ["jax[tpu]"],
+        "dev": [
+            "import-linter",
+            "mypy",
+            "pytest",
+            "ruff",
+            "tensorboard",
+            "torch==2.13.0",
+            "transformers>=5.27",
+        ],
+    },
+)

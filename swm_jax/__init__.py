@@ -1,0 +1,40 @@
+"""Social World Models: how news moves a prediction market's price."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from swm_jax.errors import SwmError
+    from swm_jax.inference.social_world_model import SocialWorldModel
+    from swm_jax.records.candidates import NewsPolicy
+    from swm_jax.records.transitions import read_transitions, write_transitions
+    from swm_jax.records.types import NewsItem, State, Transition
+
+__all__ = [
+    "NewsItem",
+    "NewsPolicy",
+    "SocialWorldModel",
+    "State",
+    "SwmError",
+    "Transition",
+    "read_transitions",
+    "write_transitions",
+]
+
+# Searched in order, on first use, so that only `SocialWorldModel` pays for importing JAX.
+_MODULES = (
+    "errors",
+    "records.types",
+    "records.candidates",
+    "records.transitions",
+    "inference.social_world_model",
+)
+
+
+def __getattr__(name: str) -> Any:
+    if name in __all__:
+        for path in _MODULES:
+            module = import_module(f"{__name__}.{path}")
+            if hasattr(module, name):
+                return getattr(module, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,3 @@
+from swm_jax.cli.main import main
+
+main()

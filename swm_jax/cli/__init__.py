@@ -1,0 +1,1 @@
+"""Argument parsing and printing. Commands import JAX only when they run."""

@@ -1,0 +1,63 @@
+"""The error that a user can mend, and its one message."""
+
+import reprlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from os import PathLike
+
+from pydantic import ValidationError
+
+Location = str | PathLike[str]
+
+
+class SwmError(Exception):
+    """Says where the fault is, what it is, and what to do about it."""
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        file: Location | None = None,
+        line: int | None = None,
+        field: str | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.message, self.file, self.line, self.field = message, file, line, field
+
+    def __str__(self) -> str:
+        parts = (self.file, self.line and f"line {self.line}", self.field)
+        where = ", ".join(str(part) for part in parts if part)
+        return f"{where}: {self.message}" if where else self.message
+
+
+@contextmanager
+def located(file: Location | None = None, line: int | None = None) -> Iterator[None]:
+    """Gives errors raised inside a place, and turns failed validation into an `SwmError`."""
+    try:
+        yield
+    except ValidationError as error:
+        message, field = _first_fault(error)
+        raise SwmError(message, file=file, line=line, field=field) from None
+    except SwmError as error:
+        if error.file is None:
+            error.file, error.line = file, line
+        raise
+
+
+def _first_fault(error: ValidationError) -> tuple[str, str]:
+    fault = error.errors()[0]
+    field = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in fault["loc"])
+    match fault["type"]:
+        case "value_error":
+            message = str(fault["ctx"]["error"])
+        case "missing":
+            message = "This field is missing. Add it."
+        case "extra_forbidden":
+            message = "There is no such setting. Check its spelling, or remove it."
+        case "tuple_type":
+            message = f"Should be a list, but is {reprlib.repr(fault['input'])}."
+        case "model_type":
+            message = f"Should be an object, but is {reprlib.repr(fault['input'])}."
+        case _:
+            message = f"{fault['msg']}, but is {reprlib.repr(fault['input'])}."
+    return message, field.removeprefix(".")

@@ -1,0 +1,72 @@
+"""Small files in and out. An output appears whole or not at all."""
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from swm_jax.errors import SwmError
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yields a temporary name for a file or folder, which becomes `path` if all goes well."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    new, old = (path.with_name(f".{path.name}.{os.getpid()}.{end}") for end in ("new", "old"))
+    try:
+        yield new
+        if new.is_dir() and path.is_dir():  # A rename cannot replace a folder that holds files.
+            path.rename(old)
+        new.replace(path)
+        _remove(old)
+    finally:
+        _remove(new)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+    except FileNotFoundError:
+        raise SwmError("There is no such file. Check the folder.", file=path) from None
+    except ValueError as error:
+        raise SwmError(f"Not valid JSON ({error}). Restore the file.", file=path) from None
+    if not isinstance(content, dict):
+        raise SwmError("Should hold one JSON object. Restore the file.", file=path)
+    return content
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    with atomic(path) as temporary:
+        temporary.write_text(json.dumps(content, indent=2, allow_nan=False) + "\n")
+
+
+def read_versioned(path: Path, version: int) -> dict[str, Any]:
+    """Reads a JSON file in a format of ours, unless a later release wrote it."""
+    content = read_json(path)
+    check_version(content.get("format_version"), version, path)
+    return content
+
+
+def check_version(found: Any, known: int, path: Path | None = None) -> None:
+    if found != known:
+        raise SwmError(
+            f"This release reads version {known}, not {found!r}. Upgrade swm_jax.",
+            file=path,
+            field="format_version",
+        )
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,56 @@
+"""Local paths for names that may point at the Hugging Face hub."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import huggingface_hub
+
+from swm_jax.errors import Location, SwmError
+
+
+def local_file(source: Location) -> Path:
+    """A file's path. `hf://datasets/owner/name[@revision]/path` is downloaded to the cache."""
+    if str(source).startswith("hf://"):
+        parts = re.fullmatch(r"hf://datasets/([^/]+/[^/@]+)(?:@([^/]+))?/(.+)", str(source))
+        if not parts:
+            raise SwmError("Write a hub file as hf://datasets/OWNER/NAME/PATH.", file=source)
+        repo, revision, name = parts.groups()
+        with _downloading(source):
+            return Path(
+                huggingface_hub.hf_hub_download(repo, name, repo_type="dataset", revision=revision)
+            )
+    path = Path(source).expanduser()
+    if not path.exists():
+        raise SwmError("There is no such file. Check the path.", file=source)
+    if not path.is_file():  # Files are read more than once, which a pipe does not allow.
+        raise SwmError("This is a folder or a pipe. Name a file.", file=source)
+    return path
+
+
+def local_folder(source: Location, patterns: Sequence[str]) -> Path:
+    """A model's folder. For a hub id, the files that match `patterns` are downloaded."""
+    path = Path(source).expanduser()
+    if path.is_dir():
+        return path
+    if not re.fullmatch(r"\w[\w.-]*/[\w.-]+", str(source)) or path.parent.is_dir():
+        raise SwmError(
+            "There is no such folder. Name a model folder, or a hub id such as Qwen/Qwen3-0.6B.",
+            file=source,
+        )
+    with _downloading(source):
+        return Path(huggingface_hub.snapshot_download(str(source), allow_patterns=list(patterns)))
+
+
+@contextmanager
+def _downloading(source: Location) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # The hub client's errors share no base class.
+        reason = str(error).strip().partition("\n")[0].rstrip(".")
+        raise SwmError(
+            f"Not on this disk, and the Hugging Face hub did not supply it ({reason}). "
+            "Check the name, the network and, for a private repository, HF_TOKEN.",
+            file=source,
+        ) from error

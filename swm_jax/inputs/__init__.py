@@ -1,0 +1,1 @@
+"""Prompts, then tokens, then packed rows, then batches."""

@@ -1,0 +1,99 @@
+"""Prompts as tokens. Long input shortens the rules or the article, and nothing else."""
+
+import json
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from tokenizers import Tokenizer
+
+from swm_jax.errors import SwmError
+from swm_jax.files import read_json
+from swm_jax.inputs.prompts import PromptFormat
+from swm_jax.records.fields import plain
+from swm_jax.records.types import NewsItem, Query
+
+log = logging.getLogger(__name__)
+
+Prompt = np.ndarray  # Token ids, int32. [tokens]
+
+MIN_ROOM = 32  # Tokens that must be left for the rules and the article together.
+MAX_CHARACTERS_PER_TOKEN = 32  # Bounds the text that is tokenised only to be cut.
+
+
+def load_tokenizer(folder: Path) -> Tokenizer:
+    """The folder's tokenizer without its control tokens, so that any text is plain text."""
+    path = folder / "tokenizer.json"
+    spec = read_json(path) | {"added_tokens": [], "truncation": None, "padding": None}
+    try:
+        return Tokenizer.from_str(json.dumps(spec))
+    except Exception as error:  # The library raises nothing narrower.
+        raise SwmError(f"Not a tokenizer ({error}). Restore the file.", file=path) from None
+
+
+class PromptEncoder:
+    def __init__(self, tokenizer: Tokenizer, prompt_format: PromptFormat) -> None:
+        self.tokenizer = tokenizer
+        self.format = prompt_format
+        self._shortened: Counter[str] = Counter()
+
+    def encode(self, query: Query, items: Sequence[NewsItem], null: bool = False) -> list[Prompt]:
+        """One prompt for each dated item and, with `null`, a last one for no news."""
+        state = self._state_text(query)
+        endings = [self._item_text(query, item, item.article[: self._cap]) for item in items]
+        if null:
+            endings.append(self.format.null_text())
+        # Whole prompts are tokenised, because tokens can merge across the parts' boundary.
+        encodings = self.tokenizer.encode_batch_fast([state + ending for ending in endings])
+        prompts = [encoding.ids for encoding in encodings]
+        for i, item in enumerate(items):
+            article = item.article[: self._cap]
+            while article and (excess := len(prompts[i]) - self.format.max_tokens) > 0:
+                article = self._cut(article, -excess)
+                prompts[i] = self.tokenizer.encode(
+                    state + self._item_text(query, item, article)
+                ).ids
+            self._shortened["articles"] += article != item.article
+        return [np.array(ids, dtype=np.int32) for ids in prompts]
+
+    def room(self, query: Query) -> int:
+        """The tokens left for the rules and the article. Refuses a state that leaves too few."""
+        ending = max(self.format.item_text("", 0), self.format.null_text(), key=len)
+        frame = (self.format.state_text(query, "") + ending)[: self._cap]
+        room = self.format.max_tokens - len(self.tokenizer.encode(frame))
+        if room < MIN_ROOM:
+            raise SwmError(
+                "The question and the prices leave no room for news in a prompt of "
+                f"{self.format.max_tokens} tokens. Move the question's details into the rules.",
+                field="question",
+            )
+        return room
+
+    def report_shortened(self) -> None:
+        """Logs what was cut since the last report."""
+        for what, count in (+self._shortened).items():
+            log.info("Shortened to fit %d tokens: %d %s.", self.format.max_tokens, count, what)
+        self._shortened.clear()
+
+    @property
+    def _cap(self) -> int:
+        return self.format.max_tokens * MAX_CHARACTERS_PER_TOKEN
+
+    def _state_text(self, query: Query) -> str:
+        # The rules get a fixed half, so that the state is the same before every item.
+        rules = plain(query.state.rules)
+        kept = self._cut(rules[: self._cap], self.room(query) // 2)
+        self._shortened["sets of rules"] += kept != rules
+        return self.format.state_text(query, kept)
+
+    def _item_text(self, query: Query, item: NewsItem, article: str) -> str:
+        assert item.published is not None, "Undated items are never candidates."
+        return self.format.item_text(article, query.t - item.published)
+
+    def _cut(self, text: str, stop: int) -> str:
+        """The text of `tokens[:stop]`."""
+        offsets = self.tokenizer.encode(text, add_special_tokens=False).offsets
+        removed = offsets[stop:]
+        return text[: removed[0][0]].rstrip() if removed else text

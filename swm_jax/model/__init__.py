@@ -1,0 +1,1 @@
+"""The network, its place on the devices, and its Hugging Face files."""

@@ -1,0 +1,121 @@
+"""A decoder's shape, read from and written to a Hugging Face `config.json`."""
+
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, PositiveFloat, PositiveInt, model_validator
+
+from swm_jax.errors import SwmError
+
+FAMILIES = {"qwen3": "Qwen3", "qwen2": "Qwen2", "llama": "Llama"}
+
+# Settings that change the computation, and the only value that we implement for each.
+_FIXED = {
+    "hidden_act": "silu",
+    "use_sliding_window": False,
+    "attention_dropout": 0.0,
+    "partial_rotary_factor": 1.0,
+    "rope_interleaved": False,
+    "is_causal": True,
+    "quantization_config": None,
+}
+
+
+class Rope(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    rope_type: Literal["default", "llama3"] = "default"
+    rope_theta: PositiveFloat = 10_000.0
+    # Llama 3 slows its longest waves by `factor`.
+    factor: PositiveFloat = 1.0
+    low_freq_factor: PositiveFloat = 1.0
+    high_freq_factor: PositiveFloat = 4.0
+    original_max_position_embeddings: PositiveInt = 8192
+
+
+class Architecture(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    model_type: str
+    vocab_size: PositiveInt
+    hidden_size: PositiveInt
+    intermediate_size: PositiveInt
+    num_hidden_layers: PositiveInt
+    num_attention_heads: PositiveInt
+    num_key_value_heads: PositiveInt
+    head_dim: PositiveInt
+    rms_norm_eps: PositiveFloat = 1e-6
+    attention_bias: bool = False
+    mlp_bias: bool = False
+    rope_parameters: Rope
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_config_json(cls, config: dict[str, Any]) -> dict[str, Any]:
+        config = {key: value for key, value in config.items() if value is not None}
+        # Transformers 4 writes `rope_theta` and `rope_scaling`; 5 writes `rope_parameters`.
+        rope_key = "rope_scaling" if "rope_scaling" in config else "rope_parameters"
+        rope = {"rope_theta": config.get("rope_theta", 10_000.0), **config.get(rope_key, {})}
+        rope.setdefault("rope_type", rope.pop("type", "default"))
+
+        _require("model_type", config.get("model_type"), *FAMILIES)
+        _require(rope_key, rope["rope_type"], "default", "llama3")
+        for key, value in _FIXED.items():
+            _require(key, config.get(key, value), value)
+        _require("partial_rotary_factor", rope.pop("partial_rotary_factor", 1.0), 1.0)
+        for layer_type in config.get("layer_types", ()):
+            _require("layer_types", layer_type, "full_attention")
+
+        hidden, heads = config.get("hidden_size"), config.get("num_attention_heads")
+        if config["model_type"] == "qwen3":
+            config.setdefault("head_dim", 128)
+        elif isinstance(hidden, int) and isinstance(heads, int) and heads:
+            config.setdefault("head_dim", hidden // heads)
+        return {"num_key_value_heads": heads, **config, "rope_parameters": rope}
+
+    @property
+    def qkv_bias(self) -> bool:
+        return self.model_type == "qwen2" or self.attention_bias
+
+    @property
+    def output_bias(self) -> bool:
+        return self.model_type != "qwen2" and self.attention_bias
+
+    @property
+    def qk_norm(self) -> bool:
+        return self.model_type == "qwen3"
+
+    def first_layers(self, count: int | None) -> Self:
+        if count is not None and count > self.num_hidden_layers:
+            raise SwmError(
+                f"The backbone has only {self.num_hidden_layers} layers. Ask for no more.",
+                field="network.layers",
+            )
+        return self.model_copy(update={"num_hidden_layers": count or self.num_hidden_layers})
+
+    def classifier_config(self, backbone_config: dict[str, Any]) -> dict[str, Any]:
+        """The `config.json` of a stock one-output classifier, for transformers 4 and 5."""
+        rope = self.rope_parameters.model_dump(exclude_unset=True)
+        config = backbone_config | {
+            "architectures": [f"{FAMILIES[self.model_type]}ForSequenceClassification"],
+            "num_hidden_layers": self.num_hidden_layers,
+            "id2label": {"0": "LABEL_0"},
+            "label2id": {"LABEL_0": 0},
+            "problem_type": "regression",
+            "dtype": "float32",
+            "torch_dtype": "float32",
+            "rope_parameters": rope,
+            "rope_theta": rope["rope_theta"],
+            "rope_scaling": None if rope["rope_type"] == "default" else rope,
+        }
+        if config.get("layer_types"):
+            config["layer_types"] = config["layer_types"][: self.num_hidden_layers]
+        return config
+
+
+def _require(key: str, value: Any, *implemented: Any) -> None:
+    if value not in implemented:
+        raise SwmError(
+            f"{value!r} is not implemented. Use a backbone with "
+            f"{' or '.join(map(repr, implemented))} here.",
+            field=key,
+        )

@@ -1,0 +1,30 @@
+"""`swm.json`: what a finished model is, how to prompt it, and what it may have seen."""
+
+from datetime import date
+
+from pydantic import BaseModel, ConfigDict, PositiveFloat
+
+from swm_jax.inputs.prompts import Kind, PromptFormat
+
+FORMAT_VERSION = 1
+
+RELEASE_DATES = {
+    **{f"Qwen/Qwen3-{size}": date(2025, 4, 29) for size in ("0.6B", "1.7B", "4B", "8B")},
+    **{f"HuggingFaceTB/SmolLM2-{s}-Instruct": date(2024, 11, 1) for s in ("135M", "360M", "1.7B")},
+}
+
+
+class Card(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    format_version: int = FORMAT_VERSION
+    kind: Kind
+    prompt: PromptFormat
+    temperature: PositiveFloat = 1.0  # Divides an attributor's outputs before the softmax.
+    backbone: str
+    backbone_released: date | None = None
+    teachers: tuple[str, ...] = ()  # As the training records name them.
+    data_sha256: dict[str, tuple[str, ...]] = {}
+    last_training_date: date | None = None  # The latest target trained or validated on.
+    step: int = 0
+    valid_loss: float | None = None

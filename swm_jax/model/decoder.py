@@ -1,0 +1,113 @@
+"""The Qwen3 decoder. Qwen2 and Llama are the same but for biases and the query/key norms.
+
+Weights keep their Hugging Face names and layout, so loading and export rename and transpose
+nothing. They start at zero, since they always come from a file.
+
+Axes: R rows, T tokens, D hidden size.
+"""
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax.typing import DTypeLike
+
+from swm_jax.inputs.packing import Rows
+from swm_jax.model.architecture import Architecture
+from swm_jax.model.attention import rotary_angles, rotate, trie_attention
+from swm_jax.model.sharding import BY_ROW, gathered
+
+
+class Linear(nnx.Module):
+    def __init__(self, inputs: int, outputs: int, bias: bool = False) -> None:
+        self.weight = nnx.Param(jnp.zeros((outputs, inputs)))
+        self.bias = nnx.Param(jnp.zeros(outputs)) if bias else None
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        y = jnp.einsum("RTI,OI->RTO", x, gathered(self.weight[...], x.dtype))
+        return y if self.bias is None else y + self.bias[...].astype(x.dtype)
+
+
+class RMSNorm(nnx.Module):
+    def __init__(self, size: int, epsilon: float) -> None:
+        self.weight = nnx.Param(jnp.zeros(size))
+        self.epsilon = epsilon
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        y = x.astype(jnp.float32)
+        y *= jax.lax.rsqrt(jnp.mean(y * y, axis=-1, keepdims=True) + self.epsilon)
+        return (y * self.weight[...]).astype(x.dtype)
+
+
+class Embedding(nnx.Module):
+    def __init__(self, vocab_size: int, size: int) -> None:
+        self.weight = nnx.Param(jnp.zeros((vocab_size, size)))
+
+    def __call__(self, tokens: jax.Array) -> jax.Array:
+        return self.weight[...].at[tokens].get(out_sharding=BY_ROW)
+
+
+class Attention(nnx.Module):
+    def __init__(self, arch: Architecture) -> None:
+        self.groups, self.head_dim = arch.num_key_value_heads, arch.head_dim
+        q_size, kv_size = arch.num_attention_heads * arch.head_dim, self.groups * arch.head_dim
+        self.q_proj = Linear(arch.hidden_size, q_size, arch.qkv_bias)
+        self.k_proj = Linear(arch.hidden_size, kv_size, arch.qkv_bias)
+        self.v_proj = Linear(arch.hidden_size, kv_size, arch.qkv_bias)
+        self.o_proj = Linear(q_size, arch.hidden_size, arch.output_bias)
+        self.q_norm = RMSNorm(arch.head_dim, arch.rms_norm_eps) if arch.qk_norm else None
+        self.k_norm = RMSNorm(arch.head_dim, arch.rms_norm_eps) if arch.qk_norm else None
+
+    def __call__(self, x: jax.Array, angles: jax.Array, end: jax.Array) -> jax.Array:
+        rows, length, _ = x.shape
+        q = self.q_proj(x).reshape(rows, length, self.groups, -1, self.head_dim)
+        k = self.k_proj(x).reshape(rows, length, self.groups, self.head_dim)
+        v = self.v_proj(x).reshape(rows, length, self.groups, self.head_dim)
+        if self.q_norm is not None and self.k_norm is not None:
+            q, k = self.q_norm(q), self.k_norm(k)
+        mixed = trie_attention(rotate(q, angles), rotate(k, angles), v, end)
+        return self.o_proj(mixed.reshape(rows, length, -1))
+
+
+class MLP(nnx.Module):
+    def __init__(self, arch: Architecture) -> None:
+        self.gate_proj = Linear(arch.hidden_size, arch.intermediate_size, arch.mlp_bias)
+        self.up_proj = Linear(arch.hidden_size, arch.intermediate_size, arch.mlp_bias)
+        self.down_proj = Linear(arch.intermediate_size, arch.hidden_size, arch.mlp_bias)
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        return self.down_proj(jax.nn.silu(self.gate_proj(x)) * self.up_proj(x))
+
+
+class Layer(nnx.Module):
+    def __init__(self, arch: Architecture) -> None:
+        self.input_layernorm = RMSNorm(arch.hidden_size, arch.rms_norm_eps)
+        self.self_attn = Attention(arch)
+        self.post_attention_layernorm = RMSNorm(arch.hidden_size, arch.rms_norm_eps)
+        self.mlp = MLP(arch)
+
+    def __call__(self, x: jax.Array, angles: jax.Array, end: jax.Array) -> jax.Array:
+        x += self.self_attn(self.input_layernorm(x), angles, end)
+        return x + self.mlp(self.post_attention_layernorm(x))
+
+
+class Decoder(nnx.Module):
+    def __init__(self, arch: Architecture, dtype: DTypeLike, remat: bool) -> None:
+        self.arch, self.dtype, self.remat = arch, dtype, remat
+        self.embed_tokens = Embedding(arch.vocab_size, arch.hidden_size)
+        # One layer whose weights have a leading axis of layers, so that it compiles once.
+        self.layers = nnx.vmap(lambda: Layer(arch), axis_size=arch.num_hidden_layers)()
+        self.norm = RMSNorm(arch.hidden_size, arch.rms_norm_eps)
+
+    def __call__(self, rows: Rows) -> jax.Array:
+        """The final hidden states, in fp32. [R, T, D]"""
+        angles = rotary_angles(rows.position, self.arch.head_dim, self.arch.rope_parameters)
+        graph, stacked = nnx.split(self.layers)
+
+        def layer(x: jax.Array, weights: nnx.State) -> tuple[jax.Array, None]:
+            return nnx.merge(graph, weights)(x, angles, rows.end), None
+
+        x = self.embed_tokens(rows.tokens).astype(self.dtype)
+        # Accelerators round the operands of fp32 products unless told not to.
+        with jax.default_matmul_precision("float32" if self.dtype == jnp.float32 else "default"):
+            x, _ = jax.lax.scan(jax.checkpoint(layer) if self.remat else layer, x, stacked)
+        return self.norm(x.astype(jnp.float32))

@@ -1,0 +1,35 @@
+"""The head's output for many prompts, through packed batches."""
+
+from collections.abc import Callable, Sequence
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+
+from swm_jax.inputs.batches import inference_batches
+from swm_jax.inputs.packing import Layout, Rows
+from swm_jax.inputs.tokens import Prompt
+from swm_jax.model.network import Network
+from swm_jax.model.sharding import shard_rows
+
+
+@jax.jit
+def _forward(network: Network, rows: Rows) -> jax.Array:
+    return network(rows)
+
+
+def score_prompts(
+    network: Network,
+    prompts: Sequence[Prompt],
+    layout: Layout,
+    mesh: Mesh,
+    on_batch: Callable[[int], None] = lambda prompts: None,
+) -> np.ndarray:
+    """One output for each prompt, in order. `on_batch` hears how many each batch finished."""
+    outputs = np.zeros(len(prompts))
+    for indices, packed in inference_batches(prompts, layout):
+        with jax.set_mesh(mesh):
+            values = _forward(network, shard_rows(packed.rows, mesh))
+        outputs[indices] = np.asarray(values)[packed.readout]
+        on_batch(len(indices))
+    return outputs

@@ -1,0 +1,122 @@
+"""Weights in safetensors files. Our stacked layers are one tensor a layer there."""
+
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import jax
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file
+
+from swm_jax.errors import SwmError
+from swm_jax.files import read_json, write_json
+from swm_jax.model.network import HEAD, LAYERS, Weights
+
+SINGLE = "model.safetensors"
+INDEX = "model.safetensors.index.json"
+SHARD_BYTES = 4 * 2**30
+
+# The vocabulary head has no use here, and rotary frequencies are computed afresh.
+_UNUSED = re.compile(r"lm_head\.weight|.*\.rotary_emb\.inv_freq")
+_FLOATS = ("F16", "BF16", "F32", "F64")
+
+
+def file_names(name: str, shape: tuple[int, ...]) -> dict[str, tuple[int, ...]]:
+    """The names and shapes under which one of our weights is stored."""
+    if not name.startswith(LAYERS):
+        return {name: shape}
+    return {f"{LAYERS}{i}.{name.removeprefix(LAYERS)}": shape[1:] for i in range(shape[0])}
+
+
+class TensorFiles:
+    """A folder's tensors, read a slice at a time."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        names = [SINGLE]
+        if not (folder / SINGLE).exists() and (folder / INDEX).exists():
+            names = sorted(set(read_json(folder / INDEX).get("weight_map", {}).values()))
+        self._homes = {}
+        for name in names:
+            try:
+                with safe_open(folder / name, framework="numpy") as file:
+                    keys = file.keys()
+            except (FileNotFoundError, SafetensorError) as error:
+                raise SwmError(
+                    f"Cannot read the weights ({error}). Fetch the model again, as safetensors.",
+                    file=folder / name,
+                ) from None
+            for key in keys:
+                # A bare decoder is saved without the prefix.
+                bare = key.startswith(("embed_tokens.", "layers.", "norm."))
+                self._homes[f"model.{key}" if bare else key] = (folder / name, key)
+
+    def check(self, shapes: Mapping[str, tuple[int, ...]]) -> None:
+        """Insists that the files hold these weights and no others."""
+        expected = {k: s for name in shapes for k, s in file_names(name, shapes[name]).items()}
+        for name, shape in expected.items():
+            if name not in self._homes:
+                raise self._error(name, "This tensor is missing.")
+            path, key = self._homes[name]
+            with safe_open(path, framework="numpy") as file:
+                stored = file.get_slice(key)
+                found, dtype = tuple(stored.get_shape()), stored.get_dtype()
+            if found != shape:
+                raise self._error(name, f"Its shape is {found}, but config.json implies {shape}.")
+            if dtype not in _FLOATS:
+                raise self._error(name, f"Its type, {dtype}, is not implemented.")
+        for name in self._homes:
+            if name not in expected and not _UNUSED.fullmatch(name):
+                raise self._error(name, "Nothing in config.json explains this tensor.")
+
+    def load(self, name: str, like: jax.ShapeDtypeStruct) -> jax.Array:
+        """Reads one weight straight into its shards."""
+        names = list(file_names(name, like.shape))
+
+        def shard(index: tuple[slice, ...] | None) -> np.ndarray:
+            assert index is not None
+            if name.startswith(LAYERS):
+                return np.stack([self._read(n, index[1:]) for n in names], dtype=like.dtype)
+            return self._read(name, index).astype(like.dtype)
+
+        return jax.make_array_from_callback(like.shape, like.sharding, shard)
+
+    def _read(self, name: str, index: tuple[slice, ...]) -> np.ndarray:
+        path, key = self._homes[name]
+        with safe_open(path, framework="numpy") as file:
+            return file.get_slice(key)[index]
+
+    def _error(self, name: str, problem: str) -> SwmError:
+        remedy = "Use an unquantised model's own config and weights."
+        return SwmError(f"{problem} {remedy}", file=self.folder, field=name)
+
+
+def save_tensors(folder: Path, weights: Weights, output_scale: float) -> None:
+    """Writes fp32 files of about `SHARD_BYTES`, with the output scale folded into the head."""
+    shards = list(_shards(weights))
+    weight_map = {}
+    for number, names in enumerate(shards, start=1):
+        file = f"model-{number:05d}-of-{len(shards):05d}.safetensors" if shards[1:] else SINGLE
+        tensors = {}
+        for name in names:
+            # The library silently scrambles an array that is not contiguous.
+            array = np.ascontiguousarray(weights[name], dtype=np.float32)
+            array = array * np.float32(output_scale) if name == HEAD else array
+            parts = array if name.startswith(LAYERS) else [array]
+            tensors.update(zip(file_names(name, array.shape), parts, strict=True))
+        save_file(tensors, folder / file, metadata={"format": "pt"})
+        weight_map.update(dict.fromkeys(tensors, file))
+    if shards[1:]:
+        total = sum(4 * weight.size for weight in weights.values())
+        write_json(folder / INDEX, {"metadata": {"total_size": total}, "weight_map": weight_map})
+
+
+def _shards(weights: Weights) -> Iterator[list[str]]:
+    names: list[str] = []
+    for name in weights:
+        if names and sum(4 * weights[n].size for n in [*names, name]) > SHARD_BYTES:
+            yield names
+            names = []
+        names.append(name)
+    yield names

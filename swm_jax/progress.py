@@ -1,0 +1,49 @@
+"""Progress on standard error: a bar on a terminal, an occasional log line anywhere else."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Protocol
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+log = logging.getLogger(__name__)
+
+SECONDS_BETWEEN_LINES = 30
+
+
+class Advance(Protocol):
+    def __call__(self, amount: int = 1, status: str = "") -> None: ...
+
+
+@contextmanager
+def progress(name: str, total: int, done: int = 0) -> Iterator[Advance]:
+    console = Console(stderr=True)
+    bar = Progress(
+        TextColumn(name, markup=False),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TextColumn("{task.description}", markup=False),
+        TimeRemainingColumn(),
+        console=console,
+        transient=True,
+        redirect_stdout=False,
+        speed_estimate_period=600,  # One step of a large model can outlast the default.
+        disable=not console.is_terminal,
+    )
+    task = bar.tasks[bar.add_task("", total=total, completed=done)]
+    last_line = time.monotonic()
+
+    def advance(amount: int = 1, status: str = "") -> None:
+        nonlocal last_line
+        bar.update(task.id, advance=amount, description=status)
+        if bar.disable and time.monotonic() - last_line > SECONDS_BETWEEN_LINES:
+            last_line = time.monotonic()
+            left = task.time_remaining and f"{timedelta(seconds=task.time_remaining)} left"
+            log.info(", ".join(filter(None, [f"{name} {task.completed}/{total}", status, left])))
+
+    with bar:
+        yield advance

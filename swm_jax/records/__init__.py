@@ -1,0 +1,1 @@
+"""Transitions, posteriors and prediction rows, and the files that hold them."""

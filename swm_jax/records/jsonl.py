@@ -1,0 +1,87 @@
+"""JSON Lines, plain or gzipped, one line at a time."""
+
+import gzip
+import json
+import math
+import zlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel
+
+from swm_jax.errors import Location, SwmError, located
+from swm_jax.files import atomic
+from swm_jax.hub import local_file
+
+MAX_LINE = 2**24  # Characters. A record with 100 long articles takes a tenth of this.
+
+Row = TypeVar("Row", bound=BaseModel)
+
+
+def read_jsonl(source: Location, row_type: type[Row]) -> Iterator[tuple[int, Row]]:
+    """Yields each line's number and its validated row. Blank lines are skipped."""
+    empty = True
+    for number, line in _lines(source):
+        if line.strip():
+            with located(source, number):
+                row = row_type.model_validate(_parse(line))
+            empty = False
+            yield number, row
+    if empty:
+        raise SwmError("The file is empty. It should hold one JSON object a line.", file=source)
+
+
+def write_jsonl(path: Path, rows: Iterable[BaseModel]) -> None:
+    """Writes the whole file or nothing, gzipped if its name ends in `.gz`."""
+    opener = gzip.open if path.suffix == ".gz" else open
+    with atomic(path) as temporary, opener(temporary, "wb") as file:
+        file.writelines(map(encode_line, rows))
+
+
+def encode_line(row: BaseModel) -> bytes:
+    text = json.dumps(_without_nan(row.model_dump(exclude_unset=True)), ensure_ascii=False)
+    # Text cut inside an emoji has no UTF-8 form, but its escape is valid JSON.
+    return text.encode(errors="backslashreplace") + b"\n"
+
+
+def _without_nan(value: Any) -> Any:
+    """Unknown keys are never checked, and JSON has no NaN."""
+    if isinstance(value, dict):
+        return {key: _without_nan(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_without_nan(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _lines(source: Location) -> Iterator[tuple[int, str]]:
+    path = local_file(source)
+    with path.open("rb") as raw:
+        opener = gzip.open if raw.read(2) == b"\x1f\x8b" else open
+    try:
+        with opener(path, "rt", encoding="utf-8", errors="surrogateescape") as file:
+            for number, line in enumerate(iter(lambda: file.readline(MAX_LINE + 1), ""), start=1):
+                # Files joined end to end have a byte-order mark on later lines too.
+                yield number, line.removeprefix("\ufeff")
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise SwmError(f"Damaged gzip data ({error}). Fetch it again.", file=source) from None
+
+
+def _parse(line: str) -> Any:
+    if len(line) > MAX_LINE:
+        raise SwmError(f"Over the limit of {MAX_LINE:,} characters. Put one record on each line.")
+    try:
+        line.encode()
+    except UnicodeEncodeError:
+        raise SwmError("This is not UTF-8 text. Save the file as UTF-8 JSON Lines.") from None
+    if line.lstrip().startswith("[") or line.strip() == "{":
+        raise SwmError(
+            "This is an array or indented JSON. Put one object on each line, as `jq -c` does."
+        )
+    try:
+        return json.loads(line)
+    except (ValueError, RecursionError) as error:
+        reason = f"{error.msg}: column {error.colno}" if hasattr(error, "colno") else error
+        raise SwmError(
+            f"Not valid JSON ({reason}). Each line is one whole object: mend or remove this one."
+        ) from None

@@ -1,0 +1,127 @@
+"""A forecast, and the prediction row that sets it beside what happened."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from swm_jax.files import check_version
+from swm_jax.records.candidates import Cutoff, candidate_scores
+from swm_jax.records.fields import Id, Number, Probability, Score, Seconds
+from swm_jax.records.posterior import posterior
+from swm_jax.records.types import Price, Record, Transition
+
+FORMAT_VERSION = 1
+PRIOR_METHOD = "swm-prior"
+POSTERIOR_METHOD = "swm-posterior"
+
+Weight = Annotated[Number, Field(ge=0, le=1)]
+
+
+def clip_price(price: float) -> float:
+    return min(max(price, 0.0), 1.0)
+
+
+@dataclass(frozen=True)
+class WeighedItem:
+    news_idx: int
+    title: str | None
+    published_at: str | None
+    weight: float  # The probability that this item is the cause.
+    effect: float  # The price change if it is.
+
+
+@dataclass(frozen=True)
+class Forecast:
+    t: float
+    before_price: float
+    raw_delta: float  # Before the price is kept within 0 to 1.
+    null_weight: float = 1.0
+    news: tuple[WeighedItem, ...] = ()
+    dropped: Mapping[str, int] = field(default_factory=dict)
+
+    @property
+    def price(self) -> float:
+        return clip_price(self.before_price + self.raw_delta)
+
+    @property
+    def delta(self) -> float:
+        return self.price - self.before_price
+
+
+class PredictionItem(Record):
+    news_idx: int | None = None
+    title: str | None = None
+    published_at: str | None = None
+    weight: Weight | None = None
+    effect: Number | None = None
+    score: Score = None
+    posterior: Weight | None = None
+
+
+class Prediction(Record):
+    """Most keys are optional, so that the authors' rows and hand-made ones can be scored too."""
+
+    format_version: int = FORMAT_VERSION
+    method: str = "unknown"
+    market_id: Id
+    event_id: Id | None = None
+    t: Seconds
+    question: str | None = None
+    before_price: Probability | None = None
+    pred_delta: Number
+    raw_delta: Number | None = None
+    pred_price: Number | None = None
+    true_delta: Number | None = None
+    true_price: Probability | None = None
+    attributed: bool | None = None
+    null_weight: Weight | None = None
+    news: tuple[PredictionItem, ...] = ()
+    news_cutoff: Cutoff | None = None
+    news_dropped: dict[str, int] = Field(default_factory=dict)
+    categories: tuple[str, ...] | None = None
+    history: tuple[Price, ...] = ()
+
+    @model_validator(mode="after")
+    def _known_version(self) -> Self:
+        check_version(self.format_version, FORMAT_VERSION)
+        return self
+
+
+def prediction_row(
+    transition: Transition, forecast: Forecast, method: str, cutoff: Cutoff
+) -> Prediction:
+    """Adds the hindsight fields to a finished forecast. Nothing else does."""
+    scores = candidate_scores(transition, [item.news_idx for item in forecast.news])
+    pi = None if scores is None else posterior(scores)
+    news = tuple(
+        PredictionItem(
+            **asdict(item),
+            score=None if scores is None else scores[i],
+            posterior=None if pi is None else pi[i],
+        )
+        for i, item in enumerate(forecast.news)
+    )
+    return Prediction(
+        format_version=FORMAT_VERSION,
+        method=method,
+        market_id=transition.market_id,
+        event_id=transition.event_id,
+        t=forecast.t,
+        question=transition.question,
+        before_price=forecast.before_price,
+        pred_delta=forecast.delta,
+        raw_delta=forecast.raw_delta,
+        pred_price=forecast.price,
+        true_delta=transition.delta,
+        true_price=transition.target.p if transition.target else None,
+        # From all of the record's scores, so that every method and cutoff shares one subset.
+        attributed=None if transition.scores is None else any(transition.scores),
+        null_weight=forecast.null_weight,
+        news=news,
+        news_cutoff=cutoff,
+        news_dropped=dict(forecast.dropped),
+        categories=transition.categories,
+        history=transition.history,
+    )

@@ -1,0 +1,50 @@
+"""Times are Unix seconds in UTC. Where there is doubt, they count as late."""
+
+import math
+import re
+from contextlib import suppress
+from datetime import UTC, date, datetime
+from email.utils import parsedate_to_datetime
+
+HOUR = 3600
+DAY = 24 * HOUR
+_YEAR_3000 = 32_503_680_000
+
+
+def check_seconds(t: float) -> float:
+    if not math.isfinite(t) or t < 0:
+        raise ValueError(f"{t} is not a time. Give Unix seconds.")
+    if t > _YEAR_3000:
+        raise ValueError(
+            f"{t:.0f} is too large for Unix seconds. If it is in milliseconds, divide by 1000."
+        )
+    return t
+
+
+def midnight(day: date) -> float:
+    return datetime(day.year, day.month, day.day, tzinfo=UTC).timestamp()
+
+
+def parse_published(text: str) -> float:
+    """The time from which a news item is surely public, from ISO 8601 or an RSS date."""
+    text = re.sub(r"\s*UTC$", " +0000", text.strip())
+    with suppress(ValueError):
+        # A day ends last in UTC-12, 36 hours after it starts in UTC.
+        return midnight(date.fromisoformat(text)) + 36 * HOUR
+    for parse in (datetime.fromisoformat, parsedate_to_datetime):
+        with suppress(ValueError, OverflowError):
+            moment = parse(text)
+            # The RSS parser skips words that it does not know, such as "PM" or "CEST".
+            if moment.tzinfo or parse is not parsedate_to_datetime or text.endswith("-0000"):
+                return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    raise ValueError(
+        f"Cannot read {text[:40]!r} as a time. Write it as 2025-11-30T14:05:00Z or 2025-11-30."
+    )
+
+
+def iso_time(t: float) -> str:
+    return f"{datetime.fromtimestamp(t, UTC):%Y-%m-%dT%H:%M:%SZ}"
+
+
+def day_of(t: float) -> date:
+    return datetime.fromtimestamp(t, UTC).date()

@@ -1,0 +1,42 @@
+"""Files of transitions, in SWM-Bench's format."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from swm_jax.errors import Location
+from swm_jax.records.jsonl import read_jsonl, write_jsonl
+from swm_jax.records.types import Attribution, Transition
+
+
+def read_transitions(source: Location) -> Iterator[Transition]:
+    """Streams a file, plain or gzipped, from a path or from `hf://datasets/owner/name/path`."""
+    return (transition for _, transition in numbered_transitions(source))
+
+
+def numbered_transitions(source: Location) -> Iterator[tuple[int, Transition]]:
+    # An omitted score is 0 only in a file that was labelled at all.
+    labelled = has_scores(source)
+    for line, transition in read_jsonl(source, Transition):
+        yield line, transition if labelled else _omitted_as_missing(transition)
+
+
+def has_scores(source: Location) -> bool:
+    return any(
+        entry.score is not None
+        for _, transition in read_jsonl(source, Transition)
+        for entry in transition.attributions or ()
+    )
+
+
+def write_transitions(path: Location, transitions: Iterable[Transition]) -> None:
+    write_jsonl(Path(path), transitions)
+
+
+def _omitted_as_missing(transition: Transition) -> Transition:
+    if transition.attributions is None:
+        return transition
+    given = {entry.news_idx: entry for entry in transition.attributions}
+    entries = tuple(
+        given.get(i) or Attribution(news_idx=i, score=None) for i in range(len(transition.news))
+    )
+    return transition.model_copy(update={"attributions": entries})

@@ -1,0 +1,1 @@
+"""The two objectives and the loop that trains on them."""

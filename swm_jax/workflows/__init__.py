@@ -1,0 +1,1 @@
+"""Whole journeys, built from the layers below."""
