@@ -34,7 +34,8 @@ def progress(name: str, total: int, done: int = 0) -> Iterator[Advance]:
         speed_estimate_period=600,  # One step of a large model can outlast the default.
         disable=not console.is_terminal,
     )
-    task = bar.tasks[bar.add_task("", total=total, completed=done)]
+    bar.add_task("", total=total, completed=done)
+    (task,) = bar.tasks
     last_line = time.monotonic()
 
     def advance(amount: int = 1, status: str = "") -> None:

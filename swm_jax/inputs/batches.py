@@ -19,6 +19,7 @@ class Example:
     prompts: list[Prompt]  # One for each outcome. The world model has none for null.
     posterior: np.ndarray  # [K]
     delta: float
+    attributed: bool = True
 
 
 class Labels(NamedTuple):

@@ -1,6 +1,6 @@
 """Attention over packed rows, and the rotary positions that go with it.
 
-Axes: R rows, T query tokens, S key tokens, G key/value heads, Q query heads in a group, H head size.
+Axes: R rows, T queries, S keys, G key/value heads, Q query heads in a group, H head size.
 """
 
 import jax
@@ -9,17 +9,41 @@ import numpy as np
 
 from swm_jax.model.architecture import Rope
 
+MIN_BLOCK = 256  # Smaller blocks, or more of them, take longer to compile than they save.
+MAX_BLOCKS = 8
+
 
 def trie_attention(q: jax.Array, k: jax.Array, v: jax.Array, end: jax.Array) -> jax.Array:
     """Token i attends to token j when j <= i < end[j].
 
     q is [R, T, G, Q, H], k and v are [R, S, G, H], and end is [R, S]. The result is like q.
     """
-    i, j = jnp.arange(q.shape[1])[:, None], jnp.arange(k.shape[1])
-    visible = (j <= i) & (i < end[:, None, None, None, :])
-    logits = jnp.einsum("RTGQH,RSGH->RGQTS", q, k, preferred_element_type=jnp.float32)
-    weights = jax.nn.softmax(jnp.where(visible, logits * q.shape[-1] ** -0.5, -jnp.inf))
-    return jnp.einsum("RGQTS,RSGH->RTGQH", weights.astype(v.dtype), v)
+    length = q.shape[1]
+    size = max(MIN_BLOCK, -(-length // MAX_BLOCKS))
+    q, k, v = (x.swapaxes(1, 2) for x in (q, k, v))
+    # No query sees a later key, so each block of queries skips those after it.
+    blocks = []
+    for start in range(0, length, size):
+        stop = start + size
+        blocks.append(_attend(q[:, :, start:stop], k[:, :, :stop], v[:, :, :stop], end[:, :stop]))
+    return jnp.concatenate(blocks, axis=2).swapaxes(1, 2)
+
+
+def _attend(q: jax.Array, k: jax.Array, v: jax.Array, end: jax.Array) -> jax.Array:
+    """The last T of S tokens attend. q is [R, G, T, Q, H], and k and v are [R, G, S, H]."""
+    rows, groups, length, heads, head_dim = q.shape
+    j = jnp.arange(k.shape[2])
+    i = jnp.repeat(j[-length:], heads)[:, None]
+    visible = (j <= i) & (i < end[:, None, None, :])
+
+    # On a CPU, this form is the fastest by far: a group's heads as extra queries, the mask added
+    # rather than selected, and the softmax's division left until after the values are mixed.
+    queries = q.reshape(rows, groups, length * heads, head_dim)
+    logits = jnp.einsum("RGTH,RGSH->RGTS", queries, k, preferred_element_type=jnp.float32)
+    logits = logits * head_dim**-0.5 + jnp.where(visible, 0, -1e30)
+    weights = jnp.exp(logits - jax.lax.stop_gradient(logits.max(axis=-1, keepdims=True)))
+    mixed = jnp.einsum("RGTS,RGSH->RGTH", weights.astype(v.dtype), v)
+    return (mixed / weights.sum(axis=-1, keepdims=True)).astype(q.dtype).reshape(q.shape)
 
 
 def rotary_angles(position: jax.Array, head_dim: int, rope: Rope) -> jax.Array:

@@ -1,0 +1,12 @@
+"""The paper's attributor on Qwen3-4B.
+
+python scripts/train.py --config configs/attributor_4b.py
+"""
+
+from ml_collections import ConfigDict
+
+from swm_jax.training import presets
+
+
+def get_config() -> ConfigDict:
+    return presets.attributor("Qwen/Qwen3-4B")

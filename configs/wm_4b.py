@@ -1,0 +1,15 @@
+"""The paper's world model on Qwen3-4B.
+
+python scripts/train.py --config configs/wm_4b.py
+"""
+
+from ml_collections import ConfigDict
+
+from swm_jax.training import presets
+
+
+def get_config() -> ConfigDict:
+    config = presets.world_model("Qwen/Qwen3-4B")
+    config.batch_size = 16  # The paper has 4 a device, and four devices at this size.
+    config.checkpoint_every = 100
+    return config

@@ -1,0 +1,67 @@
+"""From a config file, or a shipped config's name, and overrides to checked settings."""
+
+import difflib
+import runpy
+import traceback
+from collections.abc import Mapping
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from swm_jax.errors import Location, SwmError, located
+from swm_jax.training.config import TrainConfig
+
+
+def load_config(source: Location, overrides: Mapping[str, Any] | None = None) -> TrainConfig:
+    """`overrides` maps dotted keys, such as `optimizer.learning_rate`, to values or their text."""
+    overrides = dict(overrides or {})
+    if "data.train" in overrides:  # The file's validation set belongs with its own training set.
+        overrides.setdefault("data.valid", ())
+    with located(source):
+        values = TrainConfig.model_validate(_run(_find(source))).model_dump()
+    keys = list(flatten(values))
+    for key, value in overrides.items():
+        if key not in keys:
+            nearest = difflib.get_close_matches(key, keys, n=1, cutoff=0)[0]
+            raise SwmError(f"There is no such setting. The nearest is {nearest}.", field=key)
+        *sections, name = key.split(".")
+        section = values
+        for part in sections:
+            section = section[part]
+        section[name] = None if value in ("None", "none") else value
+    with located():
+        return TrainConfig.model_validate(values)
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for key, value in values.items():
+        flat |= flatten(value, f"{prefix}{key}.") if type(value) is dict else {prefix + key: value}
+    return flat
+
+
+def _find(source: Location) -> Path:
+    if Path(source).is_file():
+        return Path(source)
+    folder = Path(str(resources.files("swm_jax.configs")))
+    shipped = {path.stem: path for path in sorted(folder.glob("[!_]*.py"))}
+    name = str(source).removeprefix("configs/").removesuffix(".py")
+    if name not in shipped:
+        raise SwmError(f"There is no such config. Name a file, or one of {', '.join(shipped)}.")
+    return shipped[name]
+
+
+def _run(path: Path) -> dict[str, Any]:
+    try:
+        return ConfigDict(runpy.run_path(str(path))["get_config"]()).to_dict()
+    except Exception as error:  # The file is the user's own code.
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if frame.filename == str(path)]
+        raise SwmError(
+            f"{type(error).__name__}: {error}. "
+            "A config is a Python file whose get_config() returns a ConfigDict.",
+            file=path,
+            line=lines[-1] if lines else None,
+        ) from error

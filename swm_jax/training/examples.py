@@ -1,0 +1,57 @@
+"""Transitions as examples, tokenised once before training starts."""
+
+import logging
+from collections import Counter
+
+from swm_jax.errors import SwmError, located
+from swm_jax.inputs.batches import Example, Pool
+from swm_jax.inputs.tokens import PromptEncoder
+from swm_jax.progress import progress
+from swm_jax.records.candidates import report_dropped
+from swm_jax.training.objectives import Objective
+from swm_jax.training.splits import Entry
+
+log = logging.getLogger(__name__)
+
+
+def make_examples(
+    entries: list[Entry], objective: Objective, encoder: PromptEncoder, field: str
+) -> list[Example]:
+    examples = []
+    dropped: Counter[str] = Counter()
+    with progress(f"Tokenising {field}", len(entries)) as advance:
+        for transition, file, line in entries:
+            lesson = objective.lesson(transition)
+            dropped += lesson.dropped
+            if lesson.indices and transition.delta is not None:
+                query = transition.query
+                items = [query.news[i] for i in lesson.indices]
+                with located(file, line):
+                    prompts = encoder.encode(query, items, objective.prompts_null)
+                examples.append(
+                    Example(prompts, lesson.posterior, transition.delta, lesson.attributed)
+                )
+            advance()
+    log.info("%s: %d of %d have %s.", field, len(examples), len(entries), objective.needs)
+    report_dropped(dropped)
+    encoder.report_shortened()
+    if not any(example.attributed for example in examples):
+        raise SwmError(
+            "No transition has news before the cutoff with a score above 0. Check the scores "
+            "and each item's published_at, or give more transitions.",
+            field=field,
+        )
+    return examples
+
+
+def balance(examples: list[Example], null_ratio: float) -> list[Pool]:
+    """An epoch has each attributed transition, and up to `null_ratio` null ones for each."""
+    attributed = [example for example in examples if example.attributed]
+    null = [example for example in examples if not example.attributed]
+    pools = [
+        Pool(attributed, len(attributed)),
+        Pool(null, min(len(null), round(null_ratio * len(attributed)))),
+    ]
+    if null:
+        log.info("Each epoch: %d attributed and %d null.", *(pool.per_epoch for pool in pools))
+    return [pool for pool in pools if pool.per_epoch]

@@ -1,0 +1,47 @@
+"""The starting points of the files in `configs/`."""
+
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from swm_jax.inputs.prompts import TEMPLATES, Kind, PromptFormat
+from swm_jax.training.config import TrainConfig
+
+SWM_BENCH = "data/swm-bench"
+SWM_BENCH_DOWNLOAD = f"hf download ulab-ai/swm-bench --repo-type dataset --local-dir {SWM_BENCH}"
+
+
+def world_model(backbone: str) -> ConfigDict:
+    """The paper's world model. Its batch is 4 on each of 8 devices."""
+    config = _defaults("world_model", backbone=backbone, batch_size=32, epochs=6)
+    config.network.output_scale = 0.125  # About the size of a price change.
+    config.optimizer.learning_rate = 2e-5
+    config.optimizer.head_multiplier = 5.0
+    config.optimizer.warmup_steps = 30
+    return config
+
+
+def attributor(backbone: str) -> ConfigDict:
+    """The paper's attributor."""
+    config = _defaults("attributor", backbone=backbone, batch_size=28, epochs=1)
+    config.optimizer.learning_rate = 1e-5
+    return config
+
+
+def for_laptop(config: ConfigDict) -> ConfigDict:
+    """Cuts the network and its rows down to what a CPU trains in minutes."""
+    config.network.layers = 3
+    config.network.freeze_embeddings = True
+    config.network.remat = False
+    config.prompt.max_tokens = 512
+    config.packing.row_lengths = (512, 640, 768, 1024)
+    return config
+
+
+def _defaults(kind: Kind, **values: Any) -> ConfigDict:
+    prompt = PromptFormat(template=TEMPLATES[kind])
+    config = ConfigDict(TrainConfig(kind=kind, prompt=prompt, **values).model_dump())
+    with config.ignore_type():  # A file may set one path or several.
+        config.data.train = f"{SWM_BENCH}/Qwen3.5-397B-attributed-data/train.jsonl"
+        config.data.valid = f"{SWM_BENCH}/Qwen3.5-397B-attributed-data/valid_subset150.jsonl"
+    return config

@@ -1,0 +1,109 @@
+"""The labelled transitions to train on and to validate on."""
+
+import glob
+import logging
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from swm_jax.errors import SwmError
+from swm_jax.files import sha256
+from swm_jax.hub import local_file
+from swm_jax.records.times import day_of
+from swm_jax.records.transitions import numbered_transitions
+from swm_jax.records.types import Transition
+from swm_jax.training.config import DataConfig
+from swm_jax.training.presets import SWM_BENCH, SWM_BENCH_DOWNLOAD
+
+log = logging.getLogger(__name__)
+
+
+class Entry(NamedTuple):
+    transition: Transition
+    file: str
+    line: int
+
+
+@dataclass(frozen=True)
+class Splits:
+    train: list[Entry]
+    valid: list[Entry]
+    sha256: dict[str, tuple[str, ...]]  # Of the files behind `data.train` and `data.valid`.
+
+
+def read_splits(config: DataConfig) -> Splits:
+    files = {
+        "data.train": _expand(config.train, "data.train"),
+        "data.valid": _expand(config.valid, "data.valid"),
+    }
+    train = _read(files["data.train"], "data.train")
+    if config.valid:
+        valid = _read(files["data.valid"], "data.valid")
+    else:
+        valid = _latest(train, config.valid_fraction)
+
+    held_out = {entry.transition.key for entry in valid}
+    kept = [entry for entry in train if entry.transition.key not in held_out]
+    if not kept:
+        raise SwmError(
+            "Nothing is left to train on once validation is set aside. Give transitions "
+            "from more days, or a separate data.valid.",
+            field="data.train",
+        )
+    if len(kept) < len(train):
+        log.info("Held out of training, for validation: %d transitions.", len(train) - len(kept))
+    hashes = {key: tuple(sha256(local_file(name)) for name in files[key]) for key in files}
+    return Splits(kept, valid, hashes)
+
+
+def _expand(patterns: tuple[str, ...], field: str) -> list[str]:
+    files = []
+    for pattern in patterns:
+        path = Path(pattern).expanduser()
+        if pattern.startswith("hf://") or path.exists():
+            files.append(pattern)
+        elif matches := sorted(glob.glob(str(path), recursive=True)):  # noqa: PTH207
+            files.extend(matches)
+        else:
+            remedy = "Check the path."
+            if pattern.startswith(SWM_BENCH):
+                remedy = (
+                    f"Fetch the paper's data with `{SWM_BENCH_DOWNLOAD}`, or name your own "
+                    f"with --config.{field}=FILE. `swm demo` needs no data."
+                )
+            raise SwmError(f"No file matches {pattern}. {remedy}", field=field)
+    return files
+
+
+def _read(files: list[str], field: str) -> list[Entry]:
+    entries: dict[tuple[str, float], Entry] = {}
+    left_out: Counter[str] = Counter()
+    for file in files:
+        for line, transition in numbered_transitions(file):
+            if transition.scores is None:
+                left_out["unlabelled (a score is missing)"] += 1
+            elif transition.delta is None:
+                left_out["with no target price"] += 1
+            elif transition.key in entries:
+                left_out["repeating an earlier market_id and target time"] += 1
+            else:
+                entries[transition.key] = Entry(transition, file, line)
+    counts = ", ".join(f"{count} {reason}" for reason, count in left_out.items())
+    if not entries:
+        raise SwmError(
+            f"No transition to learn from: {counts or 'no file is named'}. "
+            "Each needs a target price, and `attributions` that score its news.",
+            file=", ".join(files),
+            field=field,
+        )
+    if left_out:
+        log.warning("Transitions left out of %s: %s.", field, counts)
+    return list(entries.values())
+
+
+def _latest(entries: list[Entry], fraction: float) -> list[Entry]:
+    """Whole days, because the markets of one day share their news."""
+    days = sorted(day_of(entry.transition.t) for entry in entries)
+    first = days[-max(1, round(fraction * len(days)))]
+    return [entry for entry in entries if day_of(entry.transition.t) >= first]
