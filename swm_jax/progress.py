@@ -16,7 +16,11 @@ SECONDS_BETWEEN_LINES = 30
 
 
 class Advance(Protocol):
-    def __call__(self, amount: int = 1, status: str = "") -> None: ...
+    def __call__(self, amount: float = 1, status: str = "") -> None: ...
+
+
+def no_progress(amount: float = 1, status: str = "") -> None:
+    """The `Advance` for a caller that shows nothing."""
 
 
 @contextmanager
@@ -38,13 +42,15 @@ def progress(name: str, total: int, done: int = 0) -> Iterator[Advance]:
     (task,) = bar.tasks
     last_line = time.monotonic()
 
-    def advance(amount: int = 1, status: str = "") -> None:
+    def advance(amount: float = 1, status: str = "") -> None:
         nonlocal last_line
         bar.update(task.id, advance=amount, description=status)
         if bar.disable and time.monotonic() - last_line > SECONDS_BETWEEN_LINES:
             last_line = time.monotonic()
-            left = task.time_remaining and f"{timedelta(seconds=task.time_remaining)} left"
-            log.info(", ".join(filter(None, [f"{name} {task.completed}/{total}", status, left])))
+            left = f"{timedelta(seconds=task.time_remaining)} left" if task.time_remaining else ""
+            log.info(
+                ", ".join(filter(None, [f"{name} {task.completed:.0f}/{total}", status, left]))
+            )
 
     with bar:
         yield advance

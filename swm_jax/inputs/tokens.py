@@ -3,7 +3,6 @@
 import json
 import logging
 from collections import Counter
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -26,7 +25,8 @@ MAX_CHARACTERS_PER_TOKEN = 32  # Bounds the text that is tokenised only to be cu
 def load_tokenizer(folder: Path) -> Tokenizer:
     """The folder's tokenizer without its control tokens, so that any text is plain text."""
     path = folder / "tokenizer.json"
-    spec = read_json(path) | {"added_tokens": [], "truncation": None, "padding": None}
+    spec = read_json(path)
+    spec.update(added_tokens=[], truncation=None, padding=None)
     try:
         return Tokenizer.from_str(json.dumps(spec))
     except Exception as error:  # The library raises nothing narrower.
@@ -39,16 +39,16 @@ class PromptEncoder:
         self.format = prompt_format
         self._shortened: Counter[str] = Counter()
 
-    def encode(self, query: Query, items: Sequence[NewsItem], null: bool = False) -> list[Prompt]:
-        """One prompt for each dated item and, with `null`, a last one for no news."""
+    def encode(self, query: Query, null: bool = False) -> list[Prompt]:
+        """One prompt for each news item and, with `null`, a last one for no news."""
         state = self._state_text(query)
-        endings = [self._item_text(query, item, item.article[: self._cap]) for item in items]
+        endings = [self._item_text(query, item, item.article[: self._cap]) for item in query.news]
         if null:
             endings.append(self.format.null_text())
         # Whole prompts are tokenised, because tokens can merge across the parts' boundary.
         encodings = self.tokenizer.encode_batch_fast([state + ending for ending in endings])
         prompts = [encoding.ids for encoding in encodings]
-        for i, item in enumerate(items):
+        for i, item in enumerate(query.news):
             article = item.article[: self._cap]
             while article and (excess := len(prompts[i]) - self.format.max_tokens) > 0:
                 article = self._cut(article, -excess)

@@ -95,7 +95,7 @@ class Architecture(BaseModel):
     def classifier_config(self, backbone_config: dict[str, Any]) -> dict[str, Any]:
         """The `config.json` of a stock one-output classifier, for transformers 4 and 5."""
         rope = self.rope_parameters.model_dump(exclude_unset=True)
-        config = backbone_config | {
+        config: dict[str, Any] = backbone_config | {
             "architectures": [f"{FAMILIES[self.model_type]}ForSequenceClassification"],
             "num_hidden_layers": self.num_hidden_layers,
             "id2label": {"0": "LABEL_0"},

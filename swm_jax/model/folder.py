@@ -116,4 +116,5 @@ def _pad_token(folder: Path) -> dict[str, Any]:
     pad = read_json(settings).get("pad_token") if settings.exists() else None
     pad = pad["content"] if isinstance(pad, dict) else pad
     added = read_json(folder / "tokenizer.json").get("added_tokens", [])
-    return {"pad_token_id": token["id"] for token in added if token["content"] == pad}
+    ids = {token["content"]: token["id"] for token in added}
+    return {"pad_token_id": ids[pad]} if pad in ids else {}

@@ -7,7 +7,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from swm_jax.inputs.batches import inference_batches
-from swm_jax.inputs.packing import Layout, Rows
+from swm_jax.inputs.packing import Layout, Packed, Rows
 from swm_jax.inputs.tokens import Prompt
 from swm_jax.model.network import Network
 from swm_jax.model.sharding import shard_rows
@@ -23,13 +23,13 @@ def score_prompts(
     prompts: Sequence[Prompt],
     layout: Layout,
     mesh: Mesh,
-    on_batch: Callable[[int], None] = lambda prompts: None,
+    on_batch: Callable[[Packed], None] = lambda packed: None,
 ) -> np.ndarray:
-    """One output for each prompt, in order. `on_batch` hears how many each batch finished."""
+    """One output for each prompt, in order. `on_batch` is told of each finished batch."""
     outputs = np.zeros(len(prompts))
     for indices, packed in inference_batches(prompts, layout):
         with jax.set_mesh(mesh):
             values = _forward(network, shard_rows(packed.rows, mesh))
         outputs[indices] = np.asarray(values)[packed.readout]
-        on_batch(len(indices))
+        on_batch(packed)
     return outputs

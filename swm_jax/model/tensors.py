@@ -98,7 +98,7 @@ def save_tensors(folder: Path, weights: Weights, output_scale: float) -> None:
     weight_map = {}
     for number, names in enumerate(shards, start=1):
         file = f"model-{number:05d}-of-{len(shards):05d}.safetensors" if shards[1:] else SINGLE
-        tensors = {}
+        tensors: dict[str, np.ndarray] = {}
         for name in names:
             # The library silently scrambles an array that is not contiguous.
             array = np.ascontiguousarray(weights[name], dtype=np.float32)

@@ -6,7 +6,7 @@ import math
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from pydantic import BaseModel
 
@@ -34,12 +34,45 @@ def read_jsonl(source: Location, row_type: type[Row]) -> Iterator[tuple[int, Row
 
 def write_jsonl(path: Path, rows: Iterable[BaseModel]) -> None:
     """Writes the whole file or nothing, gzipped if its name ends in `.gz`."""
+    _write_lines(path, map(_encode, rows))
+
+
+class Journal:
+    """Collects rows in a hidden file that outlives a crash, and writes `path` once all are in."""
+
+    def __init__(self, path: Path, job: str) -> None:
+        self._path = path
+        self._partial = path.with_name(f".{path.name}.{job}.partial")
+        self._file = self._partial.open("a+b")
+        self._file.seek(0)
+        sizes = [len(line) for line in self._file if line.endswith(b"\n")]
+        self._file.truncate(sum(sizes))  # A crash can tear the last line.
+        self.rows = len(sizes)
+
+    def append(self, row: BaseModel) -> None:
+        self._file.write(_encode(row))
+        self._file.flush()
+        self.rows += 1
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: type | None, *_: object) -> None:
+        with self._file:
+            if error_type is None:
+                self._file.seek(0)
+                _write_lines(self._path, self._file)
+        if error_type is None or not self.rows:
+            self._partial.unlink()
+
+
+def _write_lines(path: Path, lines: Iterable[bytes]) -> None:
     opener = gzip.open if path.suffix == ".gz" else open
     with atomic(path) as temporary, opener(temporary, "wb") as file:
-        file.writelines(map(encode_line, rows))
+        file.writelines(lines)
 
 
-def encode_line(row: BaseModel) -> bytes:
+def _encode(row: BaseModel) -> bytes:
     text = json.dumps(_without_nan(row.model_dump(exclude_unset=True)), ensure_ascii=False)
     # Text cut inside an emoji has no UTF-8 form, but its escape is valid JSON.
     return text.encode(errors="backslashreplace") + b"\n"
@@ -81,7 +114,7 @@ def _parse(line: str) -> Any:
     try:
         return json.loads(line)
     except (ValueError, RecursionError) as error:
-        reason = f"{error.msg}: column {error.colno}" if hasattr(error, "colno") else error
+        column = f" at column {error.colno}" if isinstance(error, json.JSONDecodeError) else ""
         raise SwmError(
-            f"Not valid JSON ({reason}). Each line is one whole object: mend or remove this one."
+            f"Not valid JSON{column}. Each line is one whole object: mend or remove this one."
         ) from None

@@ -1,7 +1,7 @@
 """States, news items and transitions. A transition has the fields of an SWM-Bench record."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime
 from typing import Annotated, Any, Self
 
@@ -121,6 +121,9 @@ class Query:
         if t is not None and t <= state.last.t:
             raise SwmError("The forecast's time must come after the last price.", field="t")
         return cls(state, tuple(news), state.last.t + DAY if t is None else t)
+
+    def only(self, indices: Iterable[int]) -> Self:
+        return replace(self, news=tuple(self.news[i] for i in indices))
 
 
 def _null_as_empty(value: Any) -> Any:

@@ -36,7 +36,7 @@ def load_config(source: Location, overrides: Mapping[str, Any] | None = None) ->
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in values.items():
         flat |= flatten(value, f"{prefix}{key}.") if type(value) is dict else {prefix + key: value}
     return flat

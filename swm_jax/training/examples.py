@@ -24,10 +24,9 @@ def make_examples(
             lesson = objective.lesson(transition)
             dropped += lesson.dropped
             if lesson.indices and transition.delta is not None:
-                query = transition.query
-                items = [query.news[i] for i in lesson.indices]
+                query = transition.query.only(lesson.indices)
                 with located(file, line):
-                    prompts = encoder.encode(query, items, objective.prompts_null)
+                    prompts = encoder.encode(query, objective.prompts_null)
                 examples.append(
                     Example(prompts, lesson.posterior, transition.delta, lesson.attributed)
                 )

@@ -1,0 +1,8 @@
+"""python scripts/train.py --config configs/wm_8b.py [--workdir DIR] [--config.a.b=value]..."""
+
+import sys
+
+from swm_jax.cli.main import main
+
+if __name__ == "__main__":
+    main(["train", *sys.argv[1:]])

@@ -1,0 +1,70 @@
+"""Results as tables on standard output."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+
+if TYPE_CHECKING:
+    from swm_jax.inference.social_world_model import Simulation
+    from swm_jax.records.types import State
+
+
+def print_scores(scores: dict[str, Any], shuffled: dict[str, Any] | None = None) -> None:
+    methods = [(scores["method"], scores), ("persistence", scores["persistence"])]
+    if shuffled:
+        methods.append(("with news shuffled", shuffled))
+    rows = [
+        [name, subset, str(s["n"]), _number(s["mase"]), _number(s["mae"], ".4f")]
+        + [_number(s[key]) for key in ("da", "corr")]
+        for subset in ("all", "attributed")
+        for name, method in methods
+        if (s := method[subset])["n"]
+    ]
+    _print(
+        scores["file"], ["Forecast", "Transitions", "n", "MASE", "MAE", "Direction", "Corr"], rows
+    )
+
+    if attribution := scores["attribution"]:
+        constant = attribution["constant_null"]
+        rules = {
+            "attributor": attribution,
+            f"constant null weight ({constant['null_weight']:.2f})": constant,
+            "newest first": attribution["newest_first"],
+        }
+        rows = [
+            [name, *(_number(rule.get(key)) for key in ("mean_kl", "median_kl", "recall_at_3"))]
+            for name, rule in rules.items()
+        ]
+        title = "KL over {n} transitions with news; Recall@3 over the {n_attributed} attributed"
+        _print(title.format(**attribution), ["Weights", "Mean KL", "Median KL", "Recall@3"], rows)
+
+
+def print_simulations(state: "State", simulations: Sequence["Simulation"]) -> None:
+    rows = [["(no news)", "+0.000", _number(state.last.p), "-"]]
+    rows += [
+        [s.news, _number(s.effect, "+.3f"), _number(s.price), _number(s.weight)]
+        for s in simulations
+    ]
+    _print(state.question, ["What if", "Effect", "Price", "Weight"], rows)
+    print("An effect assumes that the headline is the day's cause. Its weight, which needs an")
+    print("attributor, is the chance of that against no news. Neither is proof of a cause.")
+
+
+def _number(value: float | None, spec: str = ".3f") -> str:
+    return "-" if value is None else format(value, spec)
+
+
+def _print(title: str, headers: list[str], rows: list[list[str]]) -> None:
+    from swm_jax.records.fields import plain
+
+    first, *rest = headers
+    columns = [Column(first, overflow="fold"), *(Column(h, justify="right") for h in rest)]
+    table = Table(*columns, box=box.SIMPLE_HEAD)
+    for row in rows:
+        table.add_row(*map(plain, row))
+    # Users' text is printed as it is: never as markup, emoji codes or terminal escapes.
+    print(plain(title))
+    Console(markup=False, emoji=False, highlight=False).print(table)

@@ -1,0 +1,52 @@
+"""A finished model, loaded and ready to read states and news."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from jax.sharding import Mesh
+
+from swm_jax.errors import SwmError
+from swm_jax.inputs.packing import Layout, Packed
+from swm_jax.inputs.prompts import Kind
+from swm_jax.inputs.tokens import PromptEncoder, load_tokenizer
+from swm_jax.model.folder import ModelFolder
+from swm_jax.model.scoring import score_prompts
+from swm_jax.model.sharding import compute_dtype
+from swm_jax.progress import Advance, no_progress
+from swm_jax.records.types import Query
+
+ROW_LENGTHS = (256, 512, 1024, 2048)
+
+
+class FinishedModel:
+    def __init__(self, folder: ModelFolder, kind: Kind, mesh: Mesh) -> None:
+        self.folder, self.card, self.mesh = folder, folder.card_of(kind), mesh
+        self.encoder = PromptEncoder(load_tokenizer(folder.path), self.card.prompt)
+        self.network = folder.load(mesh, compute_dtype())
+        longest = max(ROW_LENGTHS[-1], self.card.prompt.max_tokens)
+        self.layout = Layout(mesh.size, (*ROW_LENGTHS[:-1], longest))
+        self.prompt_tokens = 0  # What one prompt per row would have computed, unpadded.
+        self.computed_tokens = 0  # What was computed, padding included.
+
+    def outputs(self, queries: Sequence[Query], advance: Advance = no_progress) -> list[np.ndarray]:
+        """For each query, an output for each news item and, from an attributor, one for no news.
+
+        `advance` moves on by one for each query, as the batches finish.
+        """
+        null = self.card.kind == "attributor"
+        groups = [self.encoder.encode(query, null) for query in queries]
+        prompts = [prompt for group in groups for prompt in group]
+        self.prompt_tokens += sum(map(len, prompts))
+
+        def on_batch(packed: Packed) -> None:
+            self.computed_tokens += packed.rows.tokens.size
+            advance(len(queries) * len(packed.readout) / len(prompts))
+
+        values = score_prompts(self.network, prompts, self.layout, self.mesh, on_batch)
+        if not np.isfinite(values).all():
+            raise SwmError(
+                "The model's output is not finite, so its weights are damaged. Restore the folder.",
+                file=self.folder.source,
+            )
+        stops = np.cumsum([len(group) for group in groups], dtype=int)
+        return np.split(values, stops)[:-1]

@@ -1,0 +1,116 @@
+"""From a file of transitions to a file of prediction rows. The same call continues after a stop."""
+
+import hashlib
+import logging
+from collections.abc import Iterator
+from itertools import islice, tee
+from pathlib import Path
+
+from swm_jax.errors import Location, SwmError, located
+from swm_jax.files import sha256
+from swm_jax.hub import local_file
+from swm_jax.inference.social_world_model import DEFAULT_POLICY, SocialWorldModel
+from swm_jax.progress import progress
+from swm_jax.records.candidates import NewsPolicy
+from swm_jax.records.jsonl import Journal
+from swm_jax.records.predictions import POSTERIOR_METHOD, PRIOR_METHOD, prediction_row
+from swm_jax.records.transitions import has_scores, numbered_transitions, read_transitions
+from swm_jax.records.types import Transition
+
+log = logging.getLogger(__name__)
+
+
+def forecast_file(
+    records: Location,
+    out: Path,
+    world_model: Location,
+    attributor: Location | None,
+    policy: NewsPolicy = DEFAULT_POLICY,
+) -> int:
+    """Forecasts with the attributor or, given none, with the posterior. Returns the row count."""
+    posterior = attributor is None
+    if out.is_dir() or (out.exists() and out.samefile(local_file(records))):
+        raise SwmError("This is a folder, or the input itself. Name a new file.", file=out)
+    total = check_records(records, posterior)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    swm = SocialWorldModel.load(world_model, attributor)
+
+    def transitions() -> Iterator[Transition]:
+        return (t for t in read_transitions(records) if not (posterior and _unlabelled(t)))
+
+    _check_prompts(records, swm)
+    with (
+        Journal(out, _job_id(records, swm, policy)) as journal,
+        progress("Forecasting", total, journal.rows) as advance,
+    ):
+        if journal.rows:
+            log.info("Continuing after row %d of %d.", journal.rows, total)
+        inputs, hindsight = tee(islice(transitions(), journal.rows, None))
+        if posterior:
+            method, forecasts = (
+                POSTERIOR_METHOD,
+                swm.forecast_with_posterior(inputs, policy, advance),
+            )
+        else:
+            queries = (transition.query for transition in inputs)
+            method, forecasts = PRIOR_METHOD, swm.forecast_many(queries, policy, advance)
+        for transition, forecast in zip(hindsight, forecasts, strict=True):
+            journal.append(prediction_row(transition, forecast, method, policy.cutoff))
+
+    if computed := sum(model.computed_tokens for model in swm.models):
+        unshared = sum(model.prompt_tokens for model in swm.models)
+        log.info(
+            "Computed %s tokens, padding included, for prompts of %s (ratio %.2f).",
+            f"{computed:,}",
+            f"{unshared:,}",
+            unshared / computed,
+        )
+    return total
+
+
+def check_records(records: Location, posterior: bool) -> int:
+    """Reads the whole file before any slow work, and counts the rows to come."""
+    lines: dict[tuple[str, float], int] = {}
+    unlabelled = []
+    for line, transition in numbered_transitions(records):
+        if (first := lines.setdefault(transition.key, line)) != line:
+            raise SwmError(
+                f"Line {first} has the same market_id and target time. Keep one of the two.",
+                file=records,
+                line=line,
+            )
+        if posterior and _unlabelled(transition):
+            unlabelled.append(line)
+    if posterior and (len(unlabelled) == len(lines) or not has_scores(records)):
+        raise SwmError(
+            "The transitions are unlabelled, so there is no posterior. "
+            "Score their news, or forecast with an attributor.",
+            file=records,
+            field="attributions",
+        )
+    if unlabelled:
+        log.warning(
+            "Transitions left out: %d unlabelled (a score is missing), the first on line %d.",
+            len(unlabelled),
+            unlabelled[0],
+        )
+    return len(lines) - len(unlabelled)
+
+
+def _check_prompts(records: Location, swm: SocialWorldModel) -> None:
+    for line, transition in numbered_transitions(records):
+        with located(records, line):
+            for model in swm.models:
+                model.encoder.room(transition.query)
+
+
+def _unlabelled(transition: Transition) -> bool:
+    return bool(transition.news) and transition.scores is None
+
+
+def _job_id(records: Location, swm: SocialWorldModel, policy: NewsPolicy) -> str:
+    """Differs whenever the rows might, so that one job never continues another's."""
+    files = [path for model in swm.models for path in sorted(model.folder.path.iterdir())]
+    stamps = [(str(path.resolve()), path.stat().st_mtime_ns) for path in files]
+    job = (sha256(local_file(records)), stamps, policy)
+    return hashlib.sha256(repr(job).encode()).hexdigest()[:12]

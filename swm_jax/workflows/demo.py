@@ -1,0 +1,100 @@
+"""The whole method, start to finish: train both models, forecast, score, and ask what if."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from swm_jax.errors import SwmError
+from swm_jax.evaluation.controls import shuffle_news
+from swm_jax.evaluation.scores import evaluate
+from swm_jax.inference.forecast_file import check_records, forecast_file
+from swm_jax.inference.social_world_model import Simulation, SocialWorldModel
+from swm_jax.records.transitions import read_transitions, write_transitions
+from swm_jax.records.types import State, Transition
+from swm_jax.training.config_files import load_config
+from swm_jax.training.loop import train
+from swm_jax.workflows.invented_world import invent_world, what_if_headlines
+
+log = logging.getLogger(__name__)
+
+CONFIGS = {"world_model": "wm_small", "attributor": "attributor_small"}
+
+# The invented world is easy and its prompts are short.
+INVENTED_SETTINGS = {
+    "max_steps": 80,
+    "checkpoint_every": 20,
+    "optimizer.learning_rate": 5e-4,
+    "packing.row_lengths": (384, 640),
+}
+
+
+@dataclass(frozen=True)
+class DemoResult:
+    scores: dict[str, Any]
+    shuffled_scores: dict[str, Any]  # With the news shuffled between transitions.
+    state: State
+    simulations: list[Simulation]
+
+
+def run_demo(
+    out: Path, data: Path | None = None, overrides: Mapping[str, Any] | None = None
+) -> DemoResult:
+    """`data` holds train.jsonl, test.jsonl and maybe valid.jsonl. Without it, data is invented."""
+    invented = data is None
+    if data is None:
+        data = out / "data"
+        log.info("Inventing markets, prices and news in %s. None of it is real.", data)
+        for split, transitions in invent_world().items():
+            write_transitions(data / f"{split}.jsonl", transitions)
+    files = _split_files(data)
+    check_records(files["test"], posterior=False)
+
+    settings: dict[str, Any] = {
+        f"data.{split}": [str(files[split])] for split in files if split != "test"
+    }
+    settings |= (INVENTED_SETTINGS if invented else {}) | dict(overrides or {})
+    configs = {kind: load_config(name, settings) for kind, name in CONFIGS.items()}
+    models = []
+    for kind, config in configs.items():
+        log.info("Training the %s.", kind.replace("_", " "))
+        models.append(train(config, out / kind))
+    world_model, attributor = models
+
+    def score(records: Path, predictions: Path) -> dict[str, Any]:
+        log.info("Forecasting %s.", records)
+        forecast_file(records, predictions, world_model, attributor)
+        return evaluate(predictions)
+
+    test = list(read_transitions(files["test"]))
+    write_transitions(out / "shuffled" / "test.jsonl", shuffle_news(test))
+    scores = score(files["test"], out / "predictions.jsonl")
+    shuffled = score(out / "shuffled" / "test.jsonl", out / "shuffled" / "predictions.jsonl")
+
+    example = next((transition for transition in test if transition.news), test[0])
+    headlines = what_if_headlines(example) if invented else _own_headlines(example)
+    state = example.query.state
+    simulations = SocialWorldModel.load(world_model, attributor).simulate(state, headlines)
+    return DemoResult(scores, shuffled, state, simulations)
+
+
+def _split_files(folder: Path) -> dict[str, Path]:
+    files = {
+        split: folder / f"{split}{suffix}"
+        for split in ("train", "valid", "test")
+        for suffix in (".jsonl.gz", ".jsonl")
+        if (folder / f"{split}{suffix}").exists()
+    }
+    for split in ("train", "test"):
+        if split not in files:
+            raise SwmError(
+                f"There is no {split}.jsonl here. Name a folder with train.jsonl, test.jsonl "
+                "and, if you have one, valid.jsonl.",
+                file=folder,
+            )
+    return files
+
+
+def _own_headlines(transition: Transition) -> list[str]:
+    return [item.article for item in transition.news if item.article][-3:]
