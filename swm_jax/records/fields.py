@@ -1,6 +1,7 @@
 """Field types that records and prediction rows share, each with its check."""
 
 import math
+import re
 import unicodedata
 from typing import Annotated, Any
 
@@ -8,13 +9,12 @@ from pydantic import AfterValidator, BeforeValidator, PlainSerializer
 
 from swm_jax.records.times import check_seconds
 
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")  # And halves of cut characters.
+
 
 def plain(text: str) -> str:
     """Text as one line, without control characters, and the same however it was encoded."""
-    text = " ".join(unicodedata.normalize("NFC", text).split())
-    if text.isprintable():
-        return text
-    return "".join(c for c in text if unicodedata.category(c) not in ("Cc", "Cs"))
+    return " ".join(_CONTROLS.sub(" ", unicodedata.normalize("NFC", text)).split())
 
 
 def _not_boolean(value: Any) -> Any:

@@ -27,16 +27,18 @@ def midnight(day: date) -> float:
 
 def parse_published(text: str) -> float:
     """The time from which a news item is surely public, from ISO 8601 or an RSS date."""
-    text = re.sub(r"\s*UTC$", " +0000", text.strip())
+    text = text.strip()
+    iso = text.upper().removesuffix("UTC").rstrip()
     with suppress(ValueError):
         # A day ends last in UTC-12, 36 hours after it starts in UTC.
-        return midnight(date.fromisoformat(text)) + 36 * HOUR
-    for parse in (datetime.fromisoformat, parsedate_to_datetime):
-        with suppress(ValueError, OverflowError):
-            moment = parse(text)
-            # The RSS parser skips words that it does not know, such as "PM" or "CEST".
-            if moment.tzinfo or parse is not parsedate_to_datetime or text.endswith("-0000"):
-                return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        return midnight(date.fromisoformat(re.sub(r"(Z|[+-]\d\d:?\d\d)$", "", iso))) + 36 * HOUR
+    with suppress(ValueError):
+        moment = datetime.fromisoformat(iso)
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    with suppress(ValueError, OverflowError):
+        moment = parsedate_to_datetime(text.replace("-0000", "+0000"))
+        if moment.tzinfo:  # Without a zone, the parser may have skipped a word such as "PM".
+            return moment.timestamp()
     raise ValueError(
         f"Cannot read {text[:40]!r} as a time. Write it as 2025-11-30T14:05:00Z or 2025-11-30."
     )

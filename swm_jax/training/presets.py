@@ -40,8 +40,9 @@ def for_laptop(config: ConfigDict) -> ConfigDict:
 
 def _defaults(kind: Kind, **values: Any) -> ConfigDict:
     prompt = PromptFormat(template=TEMPLATES[kind])
-    config = ConfigDict(TrainConfig(kind=kind, prompt=prompt, **values).model_dump())
-    with config.ignore_type():  # A file may set one path or several.
-        config.data.train = f"{SWM_BENCH}/Qwen3.5-397B-attributed-data/train.jsonl"
-        config.data.valid = f"{SWM_BENCH}/Qwen3.5-397B-attributed-data/valid_subset150.jsonl"
+    defaults = TrainConfig(kind=kind, prompt=prompt, **values).model_dump()
+    # Types are checked when the config is loaded, which lets a file give one path or a list.
+    config = ConfigDict(defaults, type_safe=False)
+    config.data.train = f"{SWM_BENCH}/Qwen3.5-397B-attributed-data/train.jsonl"
+    config.data.valid = f"{SWM_BENCH}/Qwen3.5-397B-attributed-data/valid_subset150.jsonl"
     return config

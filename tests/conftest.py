@@ -1,0 +1,45 @@
+import logging
+
+import jax
+import pytest
+
+# Before JAX starts, so that whatever uses the default mesh is tested sharded.
+jax.config.update("jax_num_cpu_devices", 2)
+
+from swm_jax.records.transitions import write_transitions  # noqa: E402
+from swm_jax.training.loop import train  # noqa: E402
+from swm_jax.workflows.invented_world import invent_world  # noqa: E402
+from tests.helpers import save_backbone, tiny_config  # noqa: E402
+
+
+@pytest.fixture(autouse=True)
+def capturable_log():
+    """The command line takes over the package's logger. Each test gets it back."""
+    log = logging.getLogger("swm_jax")
+    log.handlers, log.propagate = [], True
+    log.setLevel(logging.INFO)
+
+
+@pytest.fixture(scope="session")
+def backbone(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("backbone")
+    save_backbone(folder, "qwen3")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def data(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("data")
+    for (split, transitions), count in zip(invent_world().items(), (60, 12, 20), strict=True):
+        write_transitions(folder / f"{split}.jsonl", transitions[:count])
+    return folder
+
+
+@pytest.fixture(scope="session")
+def world_model(tmp_path_factory, backbone, data):
+    return train(tiny_config("wm_small", backbone, data), tmp_path_factory.mktemp("wm"))
+
+
+@pytest.fixture(scope="session")
+def attributor(tmp_path_factory, backbone, data):
+    return train(tiny_config("attributor_small", backbone, data), tmp_path_factory.mktemp("at"))

@@ -1,0 +1,110 @@
+from math import log
+
+import pytest
+
+from swm_jax import NewsPolicy, SwmError, read_transitions
+from swm_jax.evaluation.controls import shuffle_news
+from swm_jax.evaluation.scores import evaluate
+from swm_jax.records.candidates import choose_candidates
+from swm_jax.records.jsonl import write_jsonl
+from swm_jax.records.predictions import Forecast, WeighedItem, prediction_row
+from tests.helpers import SHARED, needs_shared, write_lines
+
+
+def row(t, predicted, true, **fields):
+    return {"market_id": "m", "t": t, "pred_delta": predicted, "true_delta": true, **fields}
+
+
+def news(weights, posterior):
+    """Oldest first."""
+    return [
+        {"weight": q, "posterior": p, "score": p, "published_at": f"2026-01-0{i + 1}"}
+        for i, (q, p) in enumerate(zip(weights, posterior, strict=True))
+    ]
+
+
+def test_forecast_scores_by_hand(tmp_path, caplog):
+    rows = [
+        row(1, 0.1, 0.2, attributed=True),
+        row(2, -0.1, -0.4, attributed=True),
+        row(3, 0.0, -0.2, attributed=False),
+        row(4, 0.5, None),
+    ]
+    scores = evaluate(write_lines(tmp_path / "p.jsonl", *rows))
+    assert scores["all"] == pytest.approx(
+        {"n": 3, "mase": 0.75, "mae": 0.2, "da": 2 / 3, "corr": (27 / 28) ** 0.5}
+    )
+    assert scores["attributed"] == pytest.approx(
+        {"n": 2, "mase": 2 / 3, "mae": 0.2, "da": 1, "corr": 1}
+    )
+    assert scores["persistence"]["all"] == pytest.approx(
+        {"n": 3, "mase": 1, "mae": 0.8 / 3, "da": 0, "corr": None}
+    )
+    assert (scores["unscored"], scores["attribution"]) == (1, None)
+    assert "1 with no target price" in caplog.text
+
+
+def test_attribution_scores_by_hand(tmp_path):
+    rows = [
+        row(1, 0, 0.1, null_weight=0.3, news=news([0.25, 0.15, 0.15, 0.15], [0.5, 0, 0, 0])),
+        row(2, 0, 0.1, null_weight=0.5, news=news([0.5], [0])),
+        row(3, 0, 0.1, null_weight=1, news=[]),
+    ]
+    scores = evaluate(write_lines(tmp_path / "p.jsonl", *rows))["attribution"]
+    assert (scores["n"], scores["n_attributed"]) == (2, 1)
+    assert scores["mean_kl"] == pytest.approx((0.5 * log(2) + 0.5 * log(5 / 3) + log(2)) / 2)
+    assert scores["recall_at_3"] == 1
+    assert scores["newest_first"] == {"recall_at_3": 0}
+    constant = scores["constant_null"]
+    assert (constant["null_weight"], constant["recall_at_3"]) == (0.75, 0.75)
+    assert constant["mean_kl"] == pytest.approx((0.5 * log(8) + 0.5 * log(2 / 3) + log(4 / 3)) / 2)
+
+
+@pytest.mark.parametrize(
+    ("second", "words"),
+    [
+        (row(2, float("nan"), 0.1), "line 2, pred_delta: nan"),
+        (row(2, None, 0.1), "line 2, pred_delta"),
+        (row(1, 0.1, 0.1), "line 2: Line 1 has the same"),
+        (row(2, 0.1, 0.1, method="other"), "line 2: .*own file"),
+        (row(2, 0.1, 0.1, format_version=2), "line 2, format_version: .*Upgrade"),
+    ],
+)
+def test_a_bad_row_is_named(tmp_path, second, words):
+    with pytest.raises(SwmError, match=words):
+        evaluate(write_lines(tmp_path / "p.jsonl", row(1, 0.1, 0.1), second))
+
+
+def test_a_file_without_targets_is_refused(tmp_path):
+    with pytest.raises(SwmError, match="No row has a true_delta"):
+        evaluate(write_lines(tmp_path / "p.jsonl", row(1, 0.1, None)))
+
+
+def test_shuffled_news_is_anothers_and_keeps_its_age(data):
+    original = list(read_transitions(data / "test.jsonl"))
+    shuffled = shuffle_news(original)
+
+    def aged(t):
+        return [(item.title, t.t - item.published) for item in t.news]
+
+    assert sorted(map(aged, shuffled)) == sorted(map(aged, original))
+    for before, after in zip(original, shuffled, strict=True):
+        assert aged(before) != aged(after)
+        assert (after.key, after.delta, after.scores) == (before.key, before.delta, None)
+
+
+@needs_shared
+def test_the_real_sets_reference_figures(tmp_path):
+    def equal_weights(t):
+        indices = choose_candidates(t.query, NewsPolicy()).indices
+        share = 0.286 / len(indices)
+        items = tuple(WeighedItem(i, "", t.news[i].published_at, share, 0) for i in indices)
+        return prediction_row(t, Forecast(t.t, t.history[-1].p, 0, 0.714, items), "rule", "target")
+
+    transitions = read_transitions(SHARED / "data/polymarket_2025/test.jsonl")
+    write_jsonl(tmp_path / "p.jsonl", map(equal_weights, transitions))
+    scores = evaluate(tmp_path / "p.jsonl")
+    assert (scores["all"]["n"], scores["attributed"]["n"]) == (586, 315)
+    assert scores["all"]["mae"] == pytest.approx(0.0789, abs=5e-5)
+    assert scores["attribution"]["mean_kl"] == pytest.approx(0.768, abs=5e-4)
+    assert scores["attribution"]["median_kl"] == pytest.approx(0.315, abs=5e-4)

@@ -1,0 +1,165 @@
+"""Invented records, tiny random backbones, and the transformers oracle."""
+
+import json
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+import torch
+import transformers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+
+from swm_jax.inputs.prompts import TEMPLATES
+from swm_jax.model.network import HEAD, merge_weights, split_weights
+from swm_jax.records.types import Transition
+from swm_jax.training.config_files import load_config
+from swm_jax.workflows.invented_world import TOPICS, UNRELATED
+
+ROOT = Path(__file__).parents[1]
+SHARED = ROOT.parent / "shared"
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+PAD = "<|endoftext|>"
+DAY = 86_400
+T0 = 1_767_225_600  # 2026-01-01T00:00:00Z, the time of the last price in `record()`.
+
+needs_shared = pytest.mark.skipif(not SHARED.exists(), reason="the real data is not present")
+
+
+def item(title, published_at="2026-01-01T12:00:00Z", **fields):
+    return {"title": title, "published_at": published_at, **fields}
+
+
+def scored(*scores):
+    return [{"news_idx": i, "score": score} for i, score in enumerate(scores)]
+
+
+def record(**changes):
+    """A valid record. A change of `...` removes its key."""
+    fields = {
+        "market_id": "m1",
+        "event_id": "e1",
+        "question": "Will the bridge open?",
+        "history": [{"t": T0 - DAY, "p": 0.38}, {"t": T0, "p": 0.4}],
+        "target": {"t": T0 + DAY, "p": 0.5},
+        "news": [item("Bridge passes its test"), item("Owl seen in the woods")],
+        "attributions": scored(0.9, 0.0),
+    }
+    return {key: value for key, value in (fields | changes).items() if value is not ...}
+
+
+def transition(**changes):
+    return Transition.model_validate(record(**changes))
+
+
+def write_lines(path, *rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def read_lines(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def edit_json(path, **changes):
+    content = json.loads(path.read_text()) | changes
+    path.write_text(json.dumps({key: value for key, value in content.items() if value is not ...}))
+
+
+def assert_close(actual, expected, tolerance, name=""):
+    """Within `tolerance` of the largest expected value, which must not be 0."""
+    largest = np.abs(np.asarray(expected)).max()
+    assert largest > 0, name
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * largest, err_msg=name)
+
+
+def save_tokenizer(folder):
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    alphabet = pre_tokenizers.ByteLevel.alphabet()
+    trainer = trainers.BpeTrainer(
+        vocab_size=900, special_tokens=[PAD], initial_alphabet=alphabet, show_progress=False
+    )
+    text = [repr(TOPICS), *UNRELATED, *(t.state + t.item for t in TEMPLATES.values())]
+    tokenizer.train_from_iterator(text, trainer)
+    tokenizer.add_tokens(["<think>"])
+    wrapped = transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, pad_token=PAD)
+    wrapped.save_pretrained(folder)
+
+
+def save_backbone(folder, family, shard="1GB", dtype=torch.float32, **settings):
+    """Saves a tiny language model with every parameter random, and returns it in fp32."""
+    shape = {
+        "vocab_size": 1024,
+        "hidden_size": 32,
+        "intermediate_size": 48,
+        "num_hidden_layers": 3,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+        "rope_parameters": {"rope_type": "default", "rope_theta": 5e5},
+    }
+    if family != "qwen2":
+        shape["head_dim"] = 16  # Not hidden_size / heads.
+    config = transformers.AutoConfig.for_model(family, **shape | settings)
+    model = transformers.AutoModelForCausalLM.from_config(config).eval()
+    generator = torch.Generator().manual_seed(0)
+    for name, weight in model.named_parameters():
+        weight.data.normal_(1.0 if "norm" in name else 0.0, 0.15, generator=generator)
+    model.to(dtype).save_pretrained(folder, max_shard_size=shard)
+    save_tokenizer(folder)
+    return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+
+
+def with_random_head(network):
+    graph, weights = split_weights(network)
+    head = np.random.default_rng(0).normal(0, 0.1, weights[HEAD].shape).astype(np.float32)
+    return merge_weights(graph, weights | {HEAD: jax.device_put(head, weights[HEAD].sharding)})
+
+
+def tiny_settings(backbone):
+    return {
+        "backbone": str(backbone),
+        "network.layers": 2,
+        "max_steps": 4,
+        "checkpoint_every": 2,
+        "optimizer.learning_rate": 3e-3,
+        "optimizer.warmup_steps": 0,
+        "prompt.max_tokens": 256,
+        "prompt.window": 4,
+        "packing.row_lengths": "256",
+        "packing.rows_per_device": 2,
+    }
+
+
+def tiny_config(name, backbone, data, **overrides):
+    """Write a dot in a key as `__`."""
+    files = {f"data.{split}": str(data / f"{split}.jsonl") for split in ("train", "valid")}
+    overrides = {key.replace("__", "."): value for key, value in overrides.items()}
+    return load_config(name, tiny_settings(backbone) | files | overrides)
+
+
+def transformers_outputs(folder, texts):
+    """What stock transformers makes of an exported model, one text at a time."""
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(folder)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    with torch.no_grad():
+        return np.array([model(**tokenizer(t, return_tensors="pt")).logits.item() for t in texts])
+
+
+def random_forest(seed, scale=1):
+    """Trees of up to 6 prompts, each of up to 40 * `scale` tokens.
+
+    So few distinct tokens (the padding id among them) give repeats, prompts that are prefixes of
+    others, and trees that share a root.
+    """
+    rng = np.random.default_rng(seed)
+
+    def tokens(fewest):
+        return rng.integers(0, 3, rng.integers(fewest, 20 * scale + 1), dtype=np.int32) * 300
+
+    states = [tokens(1) for _ in range(4)]
+    return [
+        [np.concatenate([states[s], tokens(0)]) for _ in range(rng.integers(2, 7))]
+        for s in rng.integers(0, 4, 5)
+    ]

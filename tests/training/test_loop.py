@@ -1,0 +1,126 @@
+import hashlib
+import json
+import shutil
+
+import jax
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from swm_jax import SocialWorldModel, SwmError, read_transitions
+from swm_jax.records.posterior import credible_posterior
+from swm_jax.training.loop import train
+from swm_jax.training.step import Learner
+from tests.helpers import read_lines, tiny_config
+
+
+def logged(workdir, key):
+    return {row["step"]: row[key] for row in read_lines(workdir / "metrics.jsonl") if key in row}
+
+
+def checkpoints(workdir):
+    return sorted(int(path.name) for path in (workdir / "checkpoints").iterdir())
+
+
+def before_step(monkeypatch, number, action):
+    step, calls = Learner.step, []
+
+    def patched(learner, batches):
+        calls.append(None)
+        if len(calls) == number:
+            action(learner)
+        return step(learner, batches)
+
+    monkeypatch.setattr(Learner, "step", patched)
+
+
+def scale_weights(factor):
+    def action(learner):
+        learner.weights = jax.tree.map(lambda w: w * factor, learner.weights)
+
+    return action
+
+
+def test_metrics_go_to_jsonl_and_tensorboard(world_model):
+    losses = logged(world_model.parent, "loss")
+    assert list(losses) == [1, 2, 3, 4]
+    assert list(logged(world_model.parent, "valid_loss")) == [0, 2, 4]
+    board = EventAccumulator(str(world_model.parent / "tensorboard")).Reload()
+    assert {e.step: e.value for e in board.Scalars("loss")} == pytest.approx(losses)
+
+
+def test_an_untrained_world_model_is_persistence(world_model, data):
+    changes = [t.delta for t in read_transitions(data / "valid.jsonl") if any(t.scores)]
+    expected = np.mean(np.square(changes))
+    assert logged(world_model.parent, "valid_loss")[0] == pytest.approx(expected, rel=1e-5)
+
+
+def test_the_card_says_what_the_model_saw(attributor, data, backbone):
+    card = json.loads((attributor / "swm.json").read_text())
+    assert (card["format_version"], card["kind"], card["temperature"]) == (1, "attributor", 0.5)
+    assert (card["backbone"], card["teachers"]) == (str(backbone), ["invented"])
+    assert card["last_training_date"] == "2025-07-25"
+    digest = hashlib.sha256((data / "train.jsonl").read_bytes()).hexdigest()
+    assert card["data_sha256"]["data.train"] == [digest]
+
+
+def test_the_best_step_is_exported_not_the_last(backbone, data, tmp_path, monkeypatch):
+    before_step(monkeypatch, 3, scale_weights(30))
+    model = train(tiny_config("wm_small", backbone, data, max_steps=6), tmp_path)
+    valid_loss = logged(tmp_path, "valid_loss")
+    assert min(valid_loss[4], valid_loss[6]) > 2 * valid_loss[2]
+    assert checkpoints(tmp_path) == [2, 6]
+
+    valid = [t for t in read_transitions(data / "valid.jsonl") if any(t.scores)]
+    forecasts = SocialWorldModel.load(model).forecast_with_posterior(valid)
+    losses = [
+        credible_posterior(t.scores) @ (t.delta - np.array([*(n.effect for n in f.news), 0])) ** 2
+        for t, f in zip(valid, forecasts, strict=True)
+    ]
+    assert np.mean(losses) == pytest.approx(valid_loss[2], rel=1e-4)
+
+
+def test_a_non_finite_loss_stops_the_run_and_the_checkpoint_resumes_exactly(
+    backbone, data, world_model, tmp_path, monkeypatch
+):
+    config = tiny_config("wm_small", backbone, data)
+    with monkeypatch.context() as patch:
+        before_step(patch, 4, scale_weights(np.nan))
+        with pytest.raises(SwmError, match=r"not finite at step 4.*checkpoint: step 2"):
+            train(config, tmp_path)
+    assert checkpoints(tmp_path) == [2]
+    assert not (tmp_path / "model").exists()
+
+    resumed = load_file(train(config, tmp_path) / "model.safetensors")
+    unbroken = load_file(world_model / "model.safetensors")
+    assert all(np.array_equal(resumed[name], unbroken[name]) for name in unbroken)
+    assert logged(tmp_path, "valid_loss") == logged(world_model.parent, "valid_loss")
+    assert [row["step"] for row in read_lines(tmp_path / "metrics.jsonl")] == [0, 1, 2, 2, 3, 4, 4]
+
+
+def test_a_finished_run_is_exported_again_without_training(
+    backbone, data, world_model, tmp_path, monkeypatch
+):
+    workdir = shutil.copytree(world_model.parent, tmp_path / "run")
+    before_step(monkeypatch, 1, lambda learner: pytest.fail("It trained again."))
+    model = train(tiny_config("wm_small", backbone, data), workdir)
+    for name in ("model.safetensors", "swm.json"):
+        assert (model / name).read_bytes() == (world_model / name).read_bytes()
+
+
+def test_another_run_cannot_take_over_a_workdir(backbone, data, world_model):
+    with pytest.raises(SwmError, match=r"seed: .*began with 42"):
+        train(tiny_config("wm_small", backbone, data, seed=1), world_model.parent)
+    other = tiny_config("wm_small", backbone, data, data__valid=str(data / "test.jsonl"))
+    with pytest.raises(SwmError, match=r"data\.valid: .*other data"):
+        train(other, world_model.parent)
+
+
+def test_a_finished_model_trains_further_as_its_own_kind(backbone, data, world_model, tmp_path):
+    with pytest.raises(SwmError, match="This is a world model, but an attributor is needed"):
+        train(tiny_config("attributor_small", world_model, data), tmp_path)
+    train(tiny_config("wm_small", world_model, data, max_steps=1), tmp_path)
+    card = json.loads((world_model / "swm.json").read_text())
+    assert logged(tmp_path, "valid_loss")[0] == pytest.approx(card["valid_loss"], rel=1e-5)
+    assert json.loads((tmp_path / "model" / "swm.json").read_text())["backbone"] == str(backbone)

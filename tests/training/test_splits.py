@@ -1,0 +1,46 @@
+import pytest
+
+from swm_jax import SwmError
+from swm_jax.training.config import DataConfig
+from swm_jax.training.splits import read_splits
+from tests.helpers import DAY, T0, record, scored, write_lines
+
+
+def ids(entries):
+    return [entry.transition.market_id for entry in entries]
+
+
+def on_day(day, market_id, seconds=0):
+    return record(market_id=market_id, target={"t": T0 + day * DAY + seconds, "p": 0.5})
+
+
+def test_without_a_validation_file_the_latest_days_are_held_out(tmp_path):
+    write_lines(tmp_path / "a.jsonl", on_day(9, "late", 5), on_day(1, "first"))
+    write_lines(tmp_path / "b.jsonl", on_day(2, "second"), on_day(9, "same day"))
+    splits = read_splits(DataConfig(train=str(tmp_path / "*.jsonl")))
+    assert (ids(splits.train), ids(splits.valid)) == (["first", "second"], ["late", "same day"])
+
+
+def test_validation_transitions_are_never_trained_on(tmp_path):
+    train = write_lines(tmp_path / "train.jsonl", on_day(1, "a"), on_day(1, "b"))
+    valid = write_lines(tmp_path / "valid.jsonl", on_day(1, "b"))
+    assert ids(read_splits(DataConfig(train=str(train), valid=str(valid))).train) == ["a"]
+
+
+def test_what_cannot_be_learned_from_is_counted(tmp_path, caplog):
+    path = write_lines(
+        tmp_path / "train.jsonl",
+        *(on_day(1, "a"), on_day(1, "a"), on_day(2, "b")),
+        record(market_id="c", attributions=scored(None, 0.5)),
+        record(market_id="d", attributions=...),
+        record(market_id="e", target={"t": T0 + DAY}),
+    )
+    assert ids(read_splits(DataConfig(train=str(path))).train) == ["a"]
+    for count in ("1 repeating", "2 unlabelled", "1 with no target price"):
+        assert count in caplog.text
+
+
+def test_an_unlabelled_file_is_refused(tmp_path):
+    path = write_lines(tmp_path / "train.jsonl", record(attributions=[]))
+    with pytest.raises(SwmError, match=r"train\.jsonl, data\.train: .*1 unlabelled"):
+        read_splits(DataConfig(train=str(path)))

@@ -1,0 +1,125 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import torch
+
+from swm_jax.inputs.batches import Example, micro_batches, prompts_of
+from swm_jax.inputs.packing import Layout
+from swm_jax.model.folder import ModelFolder
+from swm_jax.model.network import EMBEDDINGS, HEAD
+from swm_jax.model.scoring import score_prompts
+from swm_jax.model.sharding import make_mesh
+from swm_jax.training.config import OptimizerConfig
+from swm_jax.training.config_files import load_config
+from swm_jax.training.objectives import make_objective
+from swm_jax.training.optimizer import learning_rate, make_optimizer
+from swm_jax.training.step import Learner
+from tests.helpers import assert_close, random_forest, with_random_head
+
+WIDTH = 7
+
+
+def make_learner(backbone, config, mesh, frozen=(), dtype=jnp.float32, remat=False, rate=1e-3):
+    network = ModelFolder(backbone).load(mesh, dtype, frozen=frozen, remat=remat)
+    optimizer = make_optimizer(OptimizerConfig(learning_rate=rate), steps=10)
+    objective = make_objective(load_config(config))
+    return Learner(with_random_head(network), frozen, objective, optimizer, mesh)
+
+
+def random_examples(seed, learner, scale=1):
+    rng = np.random.default_rng(seed)
+    extra = not learner.objective.prompts_null
+    return [
+        Example(tree, rng.dirichlet(np.ones(len(tree) + extra)), rng.normal(0, 0.1))
+        for tree in random_forest(seed, scale)
+    ]
+
+
+@pytest.fixture(scope="module", params=["wm_8b", "attributor_8b"])
+def learners(request, backbone):
+    """One on every device, with rematerialisation, and a plain one on a single device."""
+    return (
+        make_learner(backbone, request.param, make_mesh(), remat=True),
+        make_learner(backbone, request.param, make_mesh(devices=jax.devices()[:1])),
+    )
+
+
+@pytest.mark.parametrize(("seed", "scale"), [*((seed, 1) for seed in range(10)), (10, 5), (11, 5)])
+def test_packed_rows_equal_one_prompt_per_row(learners, seed, scale):
+    packed, plain = learners
+    examples = random_examples(seed, plain, scale)
+    shared = Layout(packed.mesh.size, (64 * scale,))
+    alone = Layout(32, (40 * scale,), share=False)
+
+    prompts = prompts_of(examples)
+    outputs = score_prompts(packed.network, prompts, shared, packed.mesh)
+    assert_close(outputs, score_prompts(plain.network, prompts, alone, plain.mesh), 1e-5)
+
+    loss, gradients = packed.gradients(micro_batches(examples, shared, WIDTH))
+    expected_loss, expected = plain.gradients(micro_batches(examples, alone, WIDTH))
+    assert_close(loss, expected_loss, 1e-5)
+    assert_close(packed.mean_loss(examples, shared), expected_loss, 1e-5)
+    for name in expected:
+        assert_close(gradients[name], expected[name], 1e-5, name)
+
+
+def test_weights_gradients_and_moments_are_sharded(backbone):
+    mesh = make_mesh()
+    if mesh.size == 1:
+        pytest.skip("there is only one device")
+    learner = make_learner(backbone, "wm_8b", mesh)
+    batches = micro_batches(random_examples(0, learner), Layout(mesh.size, (128,)), WIDTH)
+    for _ in range(2):  # After initialisation, and after a step.
+        state = (learner.weights, learner.optimizer_state, learner.gradients(batches))
+        matrices = [array for array in jax.tree.leaves(state) if array.size > 1000]
+        assert len(matrices) == 4 * 8
+        assert all(a.addressable_shards[0].data.size == a.size // mesh.size for a in matrices)
+        learner.step(batches)
+
+
+def test_bf16_compute_keeps_fp32_masters_and_frozen_embeddings(backbone):
+    mesh = make_mesh(replicas=jax.device_count())
+    learner = make_learner(backbone, "wm_8b", mesh, [EMBEDDINGS], jnp.bfloat16, rate=1e-6)
+    before = jax.tree.map(np.array, learner.weights)
+    learner.step(micro_batches(random_examples(0, learner), Layout(mesh.size, (128,)), WIDTH))
+    assert list(learner.frozen) == [EMBEDDINGS]
+    assert EMBEDDINGS not in learner.weights
+    state = jax.tree.leaves((learner.weights, learner.optimizer_state))
+    assert {array.dtype.name for array in state if array.ndim} == {"float32"}
+    assert all((learner.weights[name] != before[name]).mean() > 0.5 for name in before)
+
+
+def test_the_schedule_by_hand():
+    config = OptimizerConfig(learning_rate=1.0, warmup_steps=2)
+    assert [learning_rate(config, 6, done) for done in range(6)] == [0.5, 1, 1, 0.75, 0.5, 0.25]
+
+
+def test_the_optimizer_against_torch():
+    config = OptimizerConfig(learning_rate=0.1, head_multiplier=5, warmup_steps=2, weight_decay=0.3)
+    groups = {  # The rate's multiplier, and the decay.
+        HEAD: (5, 0.3),
+        "model.layers.mlp.up_proj.weight": (1, 0.3),
+        "model.layers.mlp.up_proj.bias": (1, 0),
+        "model.layers.input_layernorm.weight": (1, 0),
+    }
+    rng = np.random.default_rng(0)
+    ours = {name: rng.normal(size=5).astype(np.float32) for name in groups}
+    theirs = {name: torch.tensor(ours[name]) for name in groups}
+    adamw = torch.optim.AdamW(
+        [{"params": [theirs[n]], "lr": 0.1 * m, "weight_decay": d} for n, (m, d) in groups.items()]
+    )
+    schedule = torch.optim.lr_scheduler.LambdaLR(adamw, [0.5, 1, 1, 0.5, 0].__getitem__)
+    optimizer = make_optimizer(config, steps=4)
+    state = optimizer.init(ours)
+    for size in (5, 0.1, 2, 0.01):  # Clipped and not.
+        gradients = {name: rng.normal(0, size, 5).astype(np.float32) for name in groups}
+        updates, state = optimizer.update(gradients, state, ours)
+        ours = jax.tree.map(jnp.add, ours, updates)
+        for name in groups:
+            theirs[name].grad = torch.tensor(gradients[name])
+        torch.nn.utils.clip_grad_norm_(theirs.values(), 1.0)
+        adamw.step()
+        schedule.step()
+    for name in groups:
+        assert_close(ours[name], theirs[name], 1e-4, name)

@@ -1,0 +1,44 @@
+import numpy as np
+import pytest
+
+from swm_jax import SwmError
+from swm_jax.workflows.demo import run_demo
+from swm_jax.workflows.invented_world import invent_world
+from tests.helpers import tiny_settings
+
+
+def test_the_splits_share_no_market_and_follow_each_other():
+    train, valid, test = invent_world().values()
+    questions = [{t.question for t in split} for split in (train, valid, test)]
+    assert len(set.union(*questions)) == sum(map(len, questions))
+    assert max(t.t for t in train) < min(t.history[0].t for t in valid)
+    assert max(t.t for t in valid) < min(t.history[0].t for t in test)
+
+
+def test_only_its_words_give_a_cause_away():
+    attributed = [t for t in invent_world()["train"] if any(t.scores)]
+    rank = [np.argmax(t.scores) / (len(t.news) - 1) for t in attributed]
+    assert np.mean(rank) == pytest.approx(0.5, abs=0.07)
+    changes, prices = zip(*[(t.delta, t.history[-1].p) for t in attributed], strict=True)
+    assert abs(np.corrcoef(changes, prices)[0, 1]) < 0.15
+
+
+def test_the_method_learns_the_invented_world_by_reading_its_news(backbone, tmp_path):
+    settings = tiny_settings(backbone) | {
+        "max_steps": 300,
+        "checkpoint_every": 100,
+        "network.freeze_embeddings": False,
+    }
+    result = run_demo(tmp_path, overrides=settings)
+    assert result.scores["all"]["mase"] <= 0.7
+    assert result.shuffled_scores["all"]["mase"] >= 0.95
+    raises, lowers, distractor = result.simulations
+    assert raises.effect > 0 > lowers.effect
+    assert distractor.weight < min(raises.weight, lowers.weight)
+    for name in ("data/valid.jsonl", "world_model/model", "attributor/model", "predictions.jsonl"):
+        assert (tmp_path / name).exists()
+
+
+def test_a_folder_without_records_is_refused(tmp_path):
+    with pytest.raises(SwmError, match=r"no train\.jsonl"):
+        run_demo(tmp_path / "out", data=tmp_path)
