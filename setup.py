@@ -28,7 +28,7 @@ setup(
         "rich>=15.0",
         "safetensors>=0.8",
         "tensorboardX>=2.6.5",
-        "tokenizers>=0.23",
+        "tokenizers>=0.23,<1",  # 1.0 has another API, which transformers does not use yet.
         "typer>=0.29",
     ],
     extras_require={

@@ -12,6 +12,6 @@ def get_config() -> ConfigDict:
     config = presets.for_laptop(presets.attributor("HuggingFaceTB/SmolLM2-135M-Instruct"))
     config.batch_size = 4
     config.epochs = 1
-    config.optimizer.learning_rate = 5e-4
+    config.optimizer.learning_rate = 2e-4
     config.optimizer.warmup_steps = 10
     return config

@@ -82,7 +82,8 @@ _STATE = (
 )
 
 TEMPLATES: dict[Kind, Template] = {
-    "world_model": Template(state=_STATE, item="News: $article\nAge: $age\nPrice change:"),
+    # A shallow network learns an effect far sooner when the article ends just before the readout.
+    "world_model": Template(state=_STATE, item="News from $age ago: $article\nChange:"),
     "attributor": Template(
         state=_STATE, item="News: $article\nAge: $age\nInfluence:", null="No news.\nInfluence:"
     ),

@@ -21,12 +21,13 @@ log = logging.getLogger(__name__)
 
 CONFIGS = {"world_model": "wm_small", "attributor": "attributor_small"}
 
-# The invented world is easy and its prompts are short.
+# The invented world is easy, and its past prices say nothing, so prompts show few.
 INVENTED_SETTINGS = {
-    "max_steps": 80,
+    "prompt.window": 4,
+    "max_steps": 100,
     "checkpoint_every": 20,
     "optimizer.learning_rate": 5e-4,
-    "packing.row_lengths": (384, 640),
+    "packing.row_lengths": (384, 768),
 }
 
 

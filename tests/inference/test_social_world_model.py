@@ -24,7 +24,7 @@ def swm(world_model, attributor):
 
 @pytest.fixture(scope="module")
 def effects(world_model):
-    texts = [f"{PREFIX}News: {h}\nAge: 12 hours\nPrice change:" for h in HEADLINES]
+    texts = [f"{PREFIX}News from 12 hours ago: {h}\nChange:" for h in HEADLINES]
     return transformers_outputs(world_model, texts)
 
 
