@@ -1,5 +1,6 @@
 """The `swm` command: its subcommands, its log, and the one place where errors are printed."""
 
+import io
 import logging
 import os
 import sys
@@ -37,6 +38,8 @@ def main(args: Sequence[str] | None = None) -> None:
     log = logging.getLogger("swm_jax")
     log.handlers, log.propagate = [_StandardError()], False
     log.setLevel(logging.INFO)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A headline may not fit the locale's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     try:

@@ -98,6 +98,13 @@ def test_simulate(swm, world_model, attributor):
     assert f"{first['effect']:+.3f}" in table
 
 
+def test_text_outside_the_locale_is_printed_escaped(tmp_path):
+    row = {"market_id": "m", "t": 1, "pred_delta": 0, "true_delta": 0.1, "method": "café"}
+    command = [sys.executable, "-m", "swm_jax", "evaluate", write_lines(tmp_path / "p", row)]
+    output = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert rb"caf\xe9" in output
+
+
 def test_demo_on_a_folder_of_records(swm, backbone, data, tmp_path):
     output = swm("demo", "--data", data, "--out", tmp_path, *flags(backbone))
     assert len(read_lines(tmp_path / "predictions.jsonl")) == 20
