@@ -16,20 +16,25 @@ setup(
     package_data={"swm_jax": ["py.typed"]},
     entry_points={"console_scripts": ["swm = swm_jax.cli.main:main"]},
     install_requires=[
+        "filelock>=3.20",
         "flax>=0.12.8",
         "grain>=0.2.19",
         "huggingface_hub>=2.8",
         "jax>=0.10.2",
+        "jinja2>=3.1.6",
         "ml_collections>=1.1",
         "numpy>=2.0",
         "optax>=0.2.9",
         "orbax-checkpoint>=0.12.13",
         "pydantic>=2.14",
+        "requests>=2.32",
         "rich>=15.0",
         "safetensors>=0.8",
+        "tenacity>=9.1",
         "tensorboardX>=2.6.5",
         "tokenizers>=0.23,<1",  # 1.0 has another API, which transformers does not use yet.
         "typer>=0.29",
+        "urllib3>=2.2",
     ],
     extras_require={
         "cuda": ["jax[cuda12]"],
@@ -42,6 +47,7 @@ setup(
             "tensorboard",
             "torch==2.13.0",
             "transformers>=5.27",
+            "types-requests",
         ],
     },
 )

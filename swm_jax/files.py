@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import filelock
+
 from swm_jax.errors import SwmError
 
 
@@ -25,6 +27,18 @@ def atomic(path: Path) -> Iterator[Path]:
         _remove(old)
     finally:
         _remove(new)
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Keeps a second run from working on `path`. The lock ends with its process."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        held = filelock.FileLock(path.with_name(f".{path.name}.lock")).acquire(blocking=False)
+    except filelock.Timeout:
+        raise SwmError("Another run is writing this. Wait for it, or stop it.", file=path) from None
+    with held:
+        yield
 
 
 def _remove(path: Path) -> None:

@@ -6,9 +6,11 @@ import pytest
 # Before JAX starts, so that whatever uses the default mesh is tested sharded.
 jax.config.update("jax_num_cpu_devices", 2)
 
+from swm_jax.cli.main import main  # noqa: E402
 from swm_jax.records.transitions import write_transitions  # noqa: E402
 from swm_jax.training.loop import train  # noqa: E402
 from swm_jax.workflows.invented_world import invent_world  # noqa: E402
+from tests.chat_server import ChatServer  # noqa: E402
 from tests.helpers import save_backbone, tiny_config  # noqa: E402
 
 
@@ -18,6 +20,33 @@ def capturable_log():
     log = logging.getLogger("swm_jax")
     log.handlers, log.propagate = [], True
     log.setLevel(logging.INFO)
+
+
+@pytest.fixture(autouse=True)
+def no_real_endpoint(monkeypatch):
+    for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL", "OPENAI_MODEL"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+
+
+@pytest.fixture
+def server():
+    with ChatServer() as server:
+        yield server
+
+
+@pytest.fixture
+def swm(capsys):
+    """Runs a command. Returns its message if it exits with 2, and otherwise its output."""
+
+    def run(*args, code=0):
+        with pytest.raises(SystemExit) as stop:
+            main([str(arg) for arg in args])
+        output = capsys.readouterr()
+        assert stop.value.code == code, output.err
+        return output.err if code == 2 else output.out
+
+    return run
 
 
 @pytest.fixture(scope="session")

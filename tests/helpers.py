@@ -82,7 +82,7 @@ def save_tokenizer(folder):
         vocab_size=900, special_tokens=[PAD], initial_alphabet=alphabet, show_progress=False
     )
     text = [repr(TOPICS), *UNRELATED, *(t.state + t.item for t in TEMPLATES.values())]
-    tokenizer.train_from_iterator(text, trainer)
+    tokenizer.train_from_iterator([*text, " Yes No" * 9], trainer)
     tokenizer.add_tokens(["<think>"])
     wrapped = transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, pad_token=PAD)
     wrapped.save_pretrained(folder)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import typer
 
-from swm_jax.cli import commands
+from swm_jax.cli import commands, labelling
 from swm_jax.errors import SwmError
 
 app = typer.Typer(
@@ -20,6 +20,8 @@ app = typer.Typer(
 )
 _WITH_OVERRIDES = {"allow_extra_args": True, "ignore_unknown_options": True}
 app.command(context_settings=_WITH_OVERRIDES)(commands.demo)
+app.command()(labelling.label)
+app.command()(labelling.compare)
 app.command(context_settings=_WITH_OVERRIDES)(commands.train)
 app.command()(commands.forecast)
 app.command()(commands.simulate)

@@ -17,8 +17,8 @@ def print_scores(scores: dict[str, Any], shuffled: dict[str, Any] | None = None)
     if shuffled:
         methods.append(("with news shuffled", shuffled))
     rows = [
-        [name, subset, str(s["n"]), _number(s["mase"]), _number(s["mae"], ".4f")]
-        + [_number(s[key]) for key in ("da", "corr")]
+        [name, subset, str(s["n"]), number(s["mase"]), number(s["mae"], ".4f")]
+        + [number(s[key]) for key in ("da", "corr")]
         for subset in ("all", "attributed")
         for name, method in methods
         if (s := method[subset])["n"]
@@ -35,7 +35,7 @@ def print_scores(scores: dict[str, Any], shuffled: dict[str, Any] | None = None)
             "newest first": attribution["newest_first"],
         }
         rows = [
-            [name, *(_number(rule.get(key)) for key in ("mean_kl", "median_kl", "recall_at_3"))]
+            [name, *(number(rule.get(key)) for key in ("mean_kl", "median_kl", "recall_at_3"))]
             for name, rule in rules.items()
         ]
         title = "KL over {n} transitions with news; Recall@3 over the {n_attributed} attributed"
@@ -43,17 +43,29 @@ def print_scores(scores: dict[str, Any], shuffled: dict[str, Any] | None = None)
 
 
 def print_simulations(state: "State", simulations: Sequence["Simulation"]) -> None:
-    rows = [["(no news)", "+0.000", _number(state.last.p), "-"]]
+    rows = [["(no news)", "+0.000", number(state.last.p), "-"]]
     rows += [
-        [s.news, _number(s.effect, "+.3f"), _number(s.price), _number(s.weight)]
-        for s in simulations
+        [s.news, number(s.effect, "+.3f"), number(s.price), number(s.weight)] for s in simulations
     ]
     _print(state.question, ["What if", "Effect", "Price", "Weight"], rows)
     print("An effect assumes that the headline is the day's cause. Its weight, which needs an")
     print("attributor, is the chance of that against no news. Neither is proof of a cause.")
 
 
-def _number(value: float | None, spec: str = ".3f") -> str:
+def print_comparison(comparison: dict[str, Any]) -> None:
+    rows = [
+        [f"{t['teacher']} ({t['file']})", number(t["coverage"], ".1%"), number(t["top_1_mass"])]
+        for t in comparison["teachers"]
+    ]
+    _print(f"Transitions in both: {comparison['n']}", ["Teacher", "Coverage", "Top-1 mass"], rows)
+    print(f"Correlation of the items' scores: {number(comparison['correlation'])}")
+    print(
+        f"Top-1 agreement: {number(comparison['top_1_agreement'])}, "
+        f"over the {comparison['n_attributed_by_both']} that both attribute"
+    )
+
+
+def number(value: float | None, spec: str = ".3f") -> str:
     return "-" if value is None else format(value, spec)
 
 

@@ -14,7 +14,12 @@ from swm_jax.progress import progress
 from swm_jax.records.candidates import NewsPolicy
 from swm_jax.records.jsonl import Journal
 from swm_jax.records.predictions import POSTERIOR_METHOD, PRIOR_METHOD, prediction_row
-from swm_jax.records.transitions import has_scores, numbered_transitions, read_transitions
+from swm_jax.records.transitions import (
+    has_scores,
+    numbered_transitions,
+    read_transitions,
+    unique_transitions,
+)
 from swm_jax.records.types import Transition
 
 log = logging.getLogger(__name__)
@@ -70,21 +75,15 @@ def forecast_file(
 
 def check_records(records: Location, posterior: bool) -> int:
     """Reads the whole file before any slow work, and counts the rows to come."""
-    lines: dict[tuple[str, float], int] = {}
-    unlabelled = []
-    for line, transition in numbered_transitions(records):
-        if (first := lines.setdefault(transition.key, line)) != line:
-            raise SwmError(
-                f"Line {first} has the same market_id and target time. Keep one of the two.",
-                file=records,
-                line=line,
-            )
+    total, unlabelled = 0, []
+    for line, transition in unique_transitions(records):
+        total += 1
         if posterior and _unlabelled(transition):
             unlabelled.append(line)
-    if posterior and (len(unlabelled) == len(lines) or not has_scores(records)):
+    if posterior and (len(unlabelled) == total or not has_scores(records)):
         raise SwmError(
             "The transitions are unlabelled, so there is no posterior. "
-            "Score their news, or forecast with an attributor.",
+            "Score their news with `swm label`, or forecast with an attributor.",
             file=records,
             field="attributions",
         )
@@ -94,7 +93,7 @@ def check_records(records: Location, posterior: bool) -> int:
             len(unlabelled),
             unlabelled[0],
         )
-    return len(lines) - len(unlabelled)
+    return total - len(unlabelled)
 
 
 def _check_prompts(records: Location, swm: SocialWorldModel) -> None:

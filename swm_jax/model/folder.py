@@ -1,12 +1,13 @@
 """Hugging Face folders: one loader for backbones and finished models, and the export."""
 
 import shutil
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jax.sharding import Mesh
 from jax.typing import DTypeLike
@@ -14,16 +15,22 @@ from jax.typing import DTypeLike
 from swm_jax.errors import Location, SwmError, located
 from swm_jax.files import atomic, read_json, read_versioned, write_json
 from swm_jax.hub import local_folder
+from swm_jax.inputs.chat_format import TEMPLATE_FILE
 from swm_jax.inputs.prompts import Kind
 from swm_jax.model.architecture import Architecture
 from swm_jax.model.card import FORMAT_VERSION, Card
-from swm_jax.model.network import HEAD, LAYERS, Network, merge_weights, split_weights
+from swm_jax.model.network import EMBEDDINGS, HEAD, LAYERS, Network, merge_weights, split_weights
 from swm_jax.model.sharding import weight_sharding
 from swm_jax.model.tensors import INDEX, TensorFiles, save_tensors
 
 CONFIG = "config.json"
 CARD = "swm.json"
-TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json")
+TOKENIZER_FILES = (
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    TEMPLATE_FILE,
+)
 
 _NAMES = {"world_model": "a world model", "attributor": "an attributor"}
 
@@ -69,14 +76,15 @@ class ModelFolder:
         output_scale: float = 1.0,
         remat: bool = False,
         frozen: Container[str] | None = None,
+        head: np.ndarray | float = 0.0,
     ) -> Network:
-        """The network on `mesh`, computing in `dtype`. A backbone gets a head of zeros.
+        """The network on `mesh`, computing in `dtype`. A backbone gets `head` as its head.
 
         Weights named in `frozen` (by default, all) are stored in `dtype`. The rest are fp32
         masters, as the head always is.
         """
         arch = self.architecture.first_layers(layers)
-        files = TensorFiles(local_folder(self.source, ["model*.safetensors", INDEX]))
+        files = self._tensor_files()
         _, stored = split_weights(nnx.eval_shape(lambda: Network(self.architecture, dtype)))
         files.check({name: w.shape for name, w in stored.items() if self.card or name != HEAD})
 
@@ -93,8 +101,16 @@ class ModelFolder:
             elif self.card:
                 weights[name] = files.load(name, like) / output_scale
             else:
-                weights[name] = jnp.zeros(like.shape, like.dtype, device=sharding)
+                weights[name] = jax.device_put(np.full(like.shape, head, like.dtype), sharding)
         return merge_weights(graph, weights)
+
+    def vocabulary_rows(self, tokens: Sequence[int]) -> np.ndarray:
+        """The rows of a language model's own head that give these tokens' logits. [tokens, D]"""
+        name = EMBEDDINGS if self.config.get("tie_word_embeddings") else "lm_head.weight"
+        return self._tensor_files().rows(name, tokens)
+
+    def _tensor_files(self) -> TensorFiles:
+        return TensorFiles(local_folder(self.source, ["model*.safetensors", INDEX]))
 
 
 def export(network: Network, card: Card, backbone: ModelFolder, out: Path) -> None:

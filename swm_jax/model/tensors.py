@@ -1,7 +1,7 @@
 """Weights in safetensors files. Our stacked layers are one tensor a layer there."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import jax
@@ -81,6 +81,13 @@ class TensorFiles:
             return self._read(name, index).astype(like.dtype)
 
         return jax.make_array_from_callback(like.shape, like.sharding, shard)
+
+    def rows(self, name: str, indices: Sequence[int]) -> np.ndarray:
+        """A few rows of a matrix, in fp32."""
+        if name not in self._homes:
+            raise self._error(name, "This tensor is missing.")
+        rows = [self._read(name, (slice(i, i + 1),)) for i in indices]
+        return np.concatenate(rows).astype(np.float32)
 
     def _read(self, name: str, index: tuple[slice, ...]) -> np.ndarray:
         path, key = self._homes[name]

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from swm_jax.errors import Location
+from swm_jax.errors import Location, SwmError
 from swm_jax.records.jsonl import read_jsonl, write_jsonl
 from swm_jax.records.types import Attribution, Transition
 
@@ -18,6 +18,19 @@ def numbered_transitions(source: Location) -> Iterator[tuple[int, Transition]]:
     labelled = has_scores(source)
     for line, transition in read_jsonl(source, Transition):
         yield line, transition if labelled else _omitted_as_missing(transition)
+
+
+def unique_transitions(source: Location) -> Iterator[tuple[int, Transition]]:
+    """Like `numbered_transitions`, but refuses a repeated key."""
+    lines: dict[tuple[str, float], int] = {}
+    for line, transition in numbered_transitions(source):
+        if (first := lines.setdefault(transition.key, line)) != line:
+            raise SwmError(
+                f"Line {first} has the same market_id and target time. Keep one of the two.",
+                file=source,
+                line=line,
+            )
+        yield line, transition
 
 
 def has_scores(source: Location) -> bool:

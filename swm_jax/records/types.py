@@ -141,6 +141,7 @@ class Transition(Record):
     news: Annotated[tuple[NewsItem, ...], BeforeValidator(_null_as_empty)] = ()
     attributions: tuple[Attribution, ...] | None = None
     teacher: str | None = None
+    labelled_by: tuple[dict[str, Any], ...] | None = None  # Teachers, prompts and settings.
 
     @model_validator(mode="after")
     def _target_comes_last(self) -> Self:

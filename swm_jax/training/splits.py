@@ -53,6 +53,12 @@ def read_splits(config: DataConfig) -> Splits:
         )
     if len(kept) < len(train):
         log.info("Held out of training, for validation: %d transitions.", len(train) - len(kept))
+    if all(any(entry.transition.scores or [1]) for entry in kept):
+        log.warning(
+            "No training transition is null: each has news with a score above 0, so the models "
+            "never see a move without a cause. If `swm label --local` gave the scores, raise its "
+            "--threshold."
+        )
     hashes = {key: tuple(sha256(local_file(name)) for name in files[key]) for key in files}
     return Splits(kept, valid, hashes)
 
@@ -93,7 +99,7 @@ def _read(files: list[str], field: str) -> list[Entry]:
     if not entries:
         raise SwmError(
             f"No transition to learn from: {counts or 'no file is named'}. "
-            "Each needs a target price, and `attributions` that score its news.",
+            "Each needs a target price, and scores for its news, which `swm label` gives.",
             file=", ".join(files),
             field=field,
         )

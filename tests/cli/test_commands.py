@@ -7,20 +7,7 @@ from contextlib import suppress
 
 import pytest
 
-from swm_jax.cli.main import main
 from tests.helpers import ROOT, read_lines, record, tiny_settings, write_lines
-
-
-@pytest.fixture
-def swm(capsys):
-    def run(*args, code=0):
-        with pytest.raises(SystemExit) as stop:
-            main([str(arg) for arg in args])
-        output = capsys.readouterr()
-        assert stop.value.code == code, output.err
-        return output.err if code else output.out
-
-    return run
 
 
 def flags(backbone):

@@ -44,3 +44,12 @@ def test_an_unlabelled_file_is_refused(tmp_path):
     path = write_lines(tmp_path / "train.jsonl", record(attributions=[]))
     with pytest.raises(SwmError, match=r"train\.jsonl, data\.train: .*1 unlabelled"):
         read_splits(DataConfig(train=str(path)))
+
+
+@pytest.mark.parametrize(("score", "warned"), [(0.1, True), (0, False)])
+def test_data_with_no_null_transition_is_warned_of(tmp_path, caplog, score, warned):
+    records = [record(), record(market_id="m2", attributions=scored(score, 0))]
+    train = write_lines(tmp_path / "train", *records)
+    valid = write_lines(tmp_path / "valid", record(market_id="m3"))
+    read_splits(DataConfig(train=str(train), valid=str(valid)))
+    assert ("No training transition is null" in caplog.text) == warned

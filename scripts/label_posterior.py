@@ -1,0 +1,8 @@
+"""python scripts/label_posterior.py RECORDS --model NAME [--base-url URL] [--out FILE]"""
+
+import sys
+
+from swm_jax.cli.main import main
+
+if __name__ == "__main__":
+    main(["label", *sys.argv[1:]])

@@ -1,0 +1,90 @@
+"""What a teacher's scores are like, and how far two teachers agree."""
+
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from swm_jax import metrics
+from swm_jax.errors import Location, SwmError
+from swm_jax.net.cache import cache_key
+from swm_jax.records.posterior import credible_posterior
+from swm_jax.records.transitions import unique_transitions
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Profile:
+    labelled: int = 0  # Transitions with news, all of it scored.
+    attributed: int = 0
+    _top_mass: float = 0.0
+
+    def add(self, scores: list[float] | None) -> None:
+        if scores:
+            self.labelled += 1
+            self.attributed += any(scores)
+            self._top_mass += float(credible_posterior(scores, include_null=False).max())
+
+    @property
+    def coverage(self) -> float | None:
+        """The share of transitions in which any item scores above 0."""
+        return self.attributed / self.labelled if self.labelled else None
+
+    @property
+    def top_1_mass(self) -> float | None:
+        """The best item's share of π, null aside, averaged over attributed transitions."""
+        return self._top_mass / self.attributed if self.attributed else None
+
+
+def compare_teachers(first: Location, second: Location) -> dict[str, Any]:
+    """Over the transitions that both files label and that have the same news, in any order."""
+    (names_a, a), (names_b, b) = _read(first), _read(second)
+    pairs = [(a[key], b[key]) for key in a if key in b]
+    if not pairs:
+        raise SwmError(
+            "No transition is labelled in both, with the same market_id, target time and news. "
+            "Label the same records with each teacher.",
+            file=f"{first}, {second}",
+        )
+    teachers = []
+    for side, (file, names, own) in enumerate([(first, names_a, a), (second, names_b, b)]):
+        if len(own) > len(pairs):
+            log.warning("%s: left out: %d that the other lacks.", file, len(own) - len(pairs))
+        profile = Profile()
+        for pair in pairs:
+            profile.add(pair[side])
+        figures = {"coverage": profile.coverage, "top_1_mass": profile.top_1_mass}
+        teachers.append({"file": str(file), "teacher": ", ".join(sorted(names)), **figures})
+
+    agreements = [_same_best(*pair) for pair in pairs if all(map(any, pair))]
+    return {
+        "n": len(pairs),
+        "n_attributed_by_both": len(agreements),
+        "teachers": teachers,
+        "correlation": metrics.correlation(*map(np.concatenate, zip(*pairs, strict=True))),
+        "top_1_agreement": float(np.mean(agreements)) if agreements else None,
+    }
+
+
+def _read(file: Location) -> tuple[set[str], dict[bytes, list[float]]]:
+    names, labelled, unlabelled = set(), {}, 0
+    for _, transition in unique_transitions(file):
+        scores = transition.scores
+        if scores:
+            news = sorted(zip((item.article for item in transition.news), scores, strict=True))
+            key = cache_key(transition.key, [article for article, _ in news])
+            labelled[key] = [score for _, score in news]
+            names.add(transition.teacher or "unknown")
+        elif transition.news:
+            unlabelled += 1
+    if unlabelled:
+        log.warning("%s: left out: %d unlabelled (a score is missing).", file, unlabelled)
+    return names, labelled
+
+
+def _same_best(a: list[float], b: list[float]) -> float:
+    """The overlap of the two sets of best items, so that tying everything earns little."""
+    best_a, best_b = (np.array(scores) == max(scores) for scores in (a, b))
+    return float(np.sum(best_a & best_b) / np.sum(best_a | best_b))

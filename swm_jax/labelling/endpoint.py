@@ -1,0 +1,63 @@
+"""A teacher behind an OpenAI-compatible server."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from swm_jax.labelling import prompts, replies
+from swm_jax.labelling.teacher import Report, Task
+from swm_jax.net.asking import Ask, Asker
+from swm_jax.net.cache import Answer, AnswerCache
+from swm_jax.net.chat import ChatClient, ChatRequest, request_key
+from swm_jax.net.http import HttpPolicy
+from swm_jax.records.types import Transition
+
+# A budget is only a ceiling, so it leaves room for a code fence and indentation.
+BASE_TOKENS = 48
+TOKENS_PER_ITEM = 16
+
+
+@dataclass
+class EndpointTeacher:
+    name: str  # The model, as the server knows it.
+    base_url: str | None = None
+    joint: bool = False  # One request for all of a transition's items.
+    concurrency: int = 8
+    max_failures: int = 50  # In a row, after which the run stops.
+    max_tokens: int | None = None
+    policy: HttpPolicy = field(default_factory=HttpPolicy)
+
+    def __post_init__(self) -> None:
+        self.prompt_version = prompts.JOINT_VERSION if self.joint else prompts.ITEM_VERSION
+        self.tokens: Counter[str] = Counter()
+
+    def tasks(self, transition: Transition, wanted: Sequence[int]) -> list[Task]:
+        if not self.joint:
+            texts = prompts.item_prompts(transition, wanted)
+            return [self._task(text, (i,)) for i, text in zip(wanted, texts, strict=True)]
+        # Items that have a score are shown too, so that the prompt does not depend on scores.
+        items = tuple(i for i, item in enumerate(transition.news) if item.article)
+        return [self._task(prompts.joint_prompt(transition, items), items)]
+
+    def answer(self, tasks: Iterable[Task], cache: AnswerCache, report: Report) -> None:
+        client = ChatClient(self.name, self.base_url, self.policy, self.max_tokens)
+        asks = (self._ask(task.prompt, len(task.items)) for task in tasks)
+        try:
+            Asker(client, cache, self.concurrency, self.max_failures).ask_all(asks, report)
+        finally:
+            self.tokens += client.tokens
+
+    def scores(self, answer: Answer) -> tuple[list[float], dict[str, Any]]:
+        return answer
+
+    def _task(self, prompt: str, items: tuple[int, ...]) -> Task:
+        return Task(request_key(self.name, self._ask(prompt, len(items)).request), prompt, items)
+
+    def _ask(self, prompt: str, count: int) -> Ask:
+        budget = BASE_TOKENS + TOKENS_PER_ITEM * count
+        if self.joint:
+            read = partial(replies.read_joint, count=count)
+            return Ask(ChatRequest(prompt, replies.joint_schema(count), budget), read)
+        return Ask(ChatRequest(prompt, replies.item_schema(), budget), replies.read_item)

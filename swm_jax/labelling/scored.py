@@ -1,0 +1,66 @@
+"""Putting a teacher's scores into a transition, with a record of who gave them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from swm_jax.labelling.teacher import Task, Teacher
+from swm_jax.net.cache import Answer
+from swm_jax.records.types import Attribution, Transition
+
+
+def given_scores(transition: Transition, overwrite: bool) -> list[float | None]:
+    """Each item's score, or None where the teacher is needed. An item with no text scores 0."""
+    kept = _kept(transition, overwrite)
+    return [
+        0.0 if score is None and not item.article else score
+        for score, item in zip(kept, transition.news, strict=True)
+    ]
+
+
+def with_scores(
+    transition: Transition,
+    teacher: Teacher,
+    answers: Sequence[tuple[Task, Answer]],
+    overwrite: bool,
+) -> Transition:
+    """Every item gets an entry, since an omitted one would read as 0."""
+    if transition.scores is not None and not overwrite:
+        return transition
+    given = given_scores(transition, overwrite)
+    scores = list(given)
+    sources = _earlier_sources(transition, overwrite)
+    for task, answer in answers:
+        values, settings = teacher.scores(answer)
+        for i, value in zip(task.items, values, strict=True):
+            scores[i] = value if given[i] is None else given[i]
+        source = {
+            "teacher": teacher.name,
+            "prompt_version": teacher.prompt_version,
+            "settings": settings,
+        }
+        if source not in sources:
+            sources.append(source)
+
+    entries = {entry.news_idx: entry for entry in transition.attributions or ()}
+    attributions = tuple(
+        entries.get(i, Attribution(news_idx=i)).model_copy(update={"score": score})
+        for i, score in enumerate(scores)
+    )
+    names = " + ".join(dict.fromkeys(str(source.get("teacher")) for source in sources))
+    credit = {"teacher": names or None, "labelled_by": tuple(sources)}
+    return transition.model_copy(update={"attributions": attributions, **credit})
+
+
+def _kept(transition: Transition, overwrite: bool) -> list[float | None]:
+    if overwrite or transition.attributions is None:
+        return [None] * len(transition.news)
+    given = {entry.news_idx: entry.score for entry in transition.attributions}
+    return [given.get(i, 0.0) for i in range(len(transition.news))]
+
+
+def _earlier_sources(transition: Transition, overwrite: bool) -> list[dict[str, Any]]:
+    if all(score is None for score in _kept(transition, overwrite)):
+        return []
+    if transition.labelled_by is None:
+        return [{"teacher": transition.teacher or "unknown"}]
+    return list(transition.labelled_by)

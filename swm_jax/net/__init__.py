@@ -1,0 +1,1 @@
+"""HTTP, the chat client, and the cache of its answers."""

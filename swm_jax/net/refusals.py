@@ -1,0 +1,79 @@
+"""What a chat server's error means. Each server words and numbers its errors in its own way."""
+
+import json
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from swm_jax.errors import SwmError
+from swm_jax.net.http import Failure, Reply, Transient
+from swm_jax.records.fields import plain
+
+_BILLING = "insufficient_quota|credit.balance|spend_limit_exceeded"
+_TOO_LONG = "context.(length|size|window)|prompt is too long"
+_FILTERED = "content.(filter|policy)|moderation|flagged"
+_BAD_KEY = "(invalid|incorrect).api.key|api.key.(not.valid|invalid)"
+_BAD_MODEL = r"model.{0,200}(not.found|does not exist)|(invalid|unknown|not a valid).model"
+
+# Other words by which an error may name a parameter.
+_ALIASES = {"response_format": "json_schema", "chat_template_kwargs": "enable_thinking"}
+
+
+@dataclass(frozen=True)
+class Refusal:
+    status: int
+    retry_after: float | None
+    message: str  # The server's own words, without the key.
+    text: str = field(repr=False)  # Its parameter, codes and message: searched, never shown.
+
+    @classmethod
+    def of(cls, reply: Reply, content: Any, api_key: str) -> Self:
+        """`content` is the reply's JSON, or None if it has none."""
+        error = content.get("error") or content if isinstance(content, dict) else {}
+        error = error if isinstance(error, dict) else {"message": error}
+        message = error.get("message") or error.get("detail") or reply.body.decode(errors="replace")
+        message = message if isinstance(message, str) else json.dumps(message)
+        codes = [str(error.get(name) or "") for name in ("param", "code", "type")]
+        text = " ".join([*codes, message[:2000]])
+        # Some servers echo the key. It goes before the text is cut, or half of it might stay.
+        for secret in filter(None, [api_key, json.dumps(api_key)[1:-1]]):
+            message = message.replace(secret, "[key]")
+        status = reply.status
+        if status == 200:  # OpenRouter has sent its status before it knows of the error.
+            status = error["code"] if isinstance(error.get("code"), int) else 500
+        return cls(status, reply.retry_after, plain(message[:300]), text)
+
+    def refused_parameter(self, sent: Iterable[str]) -> str | None:
+        """The first of `sent` that the error names, since some go on to echo the whole request."""
+        if self.status not in (400, 422) or self._says(_TOO_LONG):
+            return None
+        found = {name: re.search(f"{name}|{_ALIASES.get(name, name)}", self.text) for name in sent}
+        places = {name: match.start() for name, match in found.items() if match}
+        return min(places, key=places.__getitem__, default=None)
+
+    def error(self, address: str) -> Failure | SwmError:
+        """An `SwmError` if no other request would fare better."""
+        status = self.status
+        if self._says(_BILLING) or (status == 402 and self.retry_after is None):
+            cause = "The account is out of credit or quota. Check its billing."
+        elif status in (402, 408, 409, 429) or (status >= 500 and not self._says(_TOO_LONG)):
+            return Transient(f"status {status}", self.message, self.retry_after)
+        elif status == 413 or self._says(_TOO_LONG):
+            return Failure("a prompt too long for the server's context", self.message)
+        elif self._says(_FILTERED):
+            return Failure("the server's content filter", self.message)
+        elif status in (401, 403) or self._says(_BAD_KEY):
+            cause = "Access was refused. Set OPENAI_API_KEY to a key that may use this model."
+        elif self._says(_BAD_MODEL):
+            cause = "The server has no such model. Check --model."
+        elif status in (404, 405) or 300 <= status < 400:
+            cause = "Nothing answers here. Check --base-url, which often ends in /v1, and --model."
+        else:
+            return Failure(f"status {status}", self.message)
+        return SwmError(
+            f"{cause} The server said, with status {status}: {self.message}", file=address
+        )
+
+    def _says(self, pattern: str) -> bool:
+        return bool(re.search(pattern, self.text, re.IGNORECASE))

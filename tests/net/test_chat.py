@@ -1,0 +1,252 @@
+import time
+import traceback
+from email.utils import formatdate
+
+import pytest
+
+from swm_jax import SwmError
+from swm_jax.net import http
+from swm_jax.net.chat import ChatClient, ChatRequest, Unreadable, request_key
+from swm_jax.net.http import Failure, HttpPolicy, Reply
+from tests.chat_server import ChatServer, Response, error, says
+
+KEY = "sk-invented/0123456789"
+REQUEST = ChatRequest("Rate this.", {"type": "object"}, 20)
+ANSWER = '{"score": 70}'
+
+
+def client(server, **policy):
+    return ChatClient("m", server.url, HttpPolicy(**{"retries": 2, "backoff": 0.001} | policy))
+
+
+def test_a_request(server, monkeypatch, tmp_path):
+    (tmp_path / "netrc").write_text("default login someone password other\n")
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    monkeypatch.setenv("OPENAI_API_KEY", f" {KEY}\r\n")
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url + "/")
+    chat = ChatClient("m")
+    text, settings = chat.complete(REQUEST)
+    (request,) = server.requests
+    assert (text, chat.tokens) == (ANSWER, {"input": 300, "output": 7})
+    assert request.path == "/v1/chat/completions"
+    assert request.headers["Authorization"] == f"Bearer {KEY}"
+    plain_settings = {
+        "temperature": 0,
+        "max_tokens": 20,
+        "chat_template_kwargs": {"enable_thinking": False},
+        "reasoning_effort": "none",
+    }
+    assert settings == plain_settings | {"response_format": "json_schema"}
+    assert request.body == plain_settings | {
+        "model": "m",
+        "messages": [{"role": "user", "content": "Rate this."}],
+        "response_format": {
+            "type": "json_schema",
+            "json_schema": {"name": "answer", "strict": True, "schema": {"type": "object"}},
+        },
+    }
+
+
+def test_a_reasoning_models_refusals_are_remembered(server):
+    server.script = [
+        error(400, param="max_tokens", code="unsupported_parameter", message="not supported"),
+        error(400, param="temperature", message="Only the default (1) is supported."),
+    ]
+    chat = client(server, retries=0)
+    for _ in range(2):
+        _, settings = chat.complete(REQUEST)
+    assert len(server.requests) == 4
+    for sent in (server.requests[2].body, server.requests[3].body, settings):
+        assert sent["max_completion_tokens"] == 20 + 4096
+        assert not {"max_tokens", "temperature"} & set(sent)
+
+
+@pytest.mark.parametrize(
+    ("refusal", "name"),
+    [
+        (error(400, message="Unrecognized argument: chat_template_kwargs"), "chat_template_kwargs"),
+        (error(400, message="json_schema is unavailable for this model"), "response_format"),
+        (Response({"detail": "Unexpected: {'reasoning_effort'}"}, 422), "reasoning_effort"),
+        (
+            Response({"detail": [{"loc": ["reasoning_effort"], "input": {"temperature": 0}}]}, 422),
+            "reasoning_effort",
+        ),
+    ],
+)
+def test_only_the_refused_parameter_is_dropped(server, refusal, name):
+    server.script = [refusal]
+    client(server).complete(REQUEST)
+    first, second = server.requests
+    assert set(first.body) - set(second.body) == {name}
+
+
+def test_a_refusal_that_persists_ends(server):
+    server.respond = lambda request: error(400, param="max_tokens", message="max_completion_tokens")
+    with pytest.raises(Failure, match="status 400"):
+        client(server).complete(REQUEST)
+    assert len(server.requests) == 2
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        error(429, code="rate_limit_exceeded"),
+        error(402, {"Retry-After": "0"}, message="Too much in flight"),
+        error(408),
+        error(409),
+        error(200, code=502, message="Upstream error"),
+        Response(b"<html>Bad gateway</html>", 502),
+        Response(b'{"choices": [{"mess'),
+        Response(b""),
+        Response({"choices": []}),
+        says(ANSWER, "error"),
+        says(ANSWER)._replace(sent_bytes=0),
+        says(ANSWER)._replace(sent_bytes=10),
+        says(ANSWER)._replace(headers={"Content-Encoding": "gzip"}),
+    ],
+)
+def test_a_passing_fault_is_retried(server, fault):
+    server.script = [fault, fault]
+    assert client(server).complete(REQUEST)[0] == ANSWER
+    server.script = [fault] * 3
+    with pytest.raises(Failure):
+        client(server).complete(REQUEST)
+    assert len(server.requests) == 6
+
+
+@pytest.mark.parametrize("slow", [{"delay": 3}, {"trickle": 0.03}])
+def test_a_slow_reply_times_out(server, slow):
+    server.script = [says(ANSWER)._replace(**slow)]
+    with pytest.raises(Failure, match="a time-out"):
+        client(server, timeout=0.2, retries=0).complete(REQUEST)
+
+
+def test_an_endless_reply_is_refused(server, monkeypatch):
+    monkeypatch.setattr(http, "MAX_REPLY_BYTES", 50)
+    with pytest.raises(Failure, match="over 50 bytes"):
+        client(server).complete(REQUEST)
+
+
+def test_retry_after_is_honoured(server):
+    server.script = [error(429, {"Retry-After": "2"}, code="rate_limit_exceeded")]
+    client(server).complete(REQUEST)
+    first, second = server.requests
+    assert second.time - first.time >= 2
+
+
+def test_each_spelling_of_retry_after():
+    def seconds(**headers):
+        return Reply(429, {k.replace("_", "-"): v for k, v in headers.items()}, b"").retry_after
+
+    assert seconds(retry_after_ms="1500", Retry_After="2") == 1.5
+    assert seconds(Retry_After=formatdate(time.time() + 500, usegmt=True)) == pytest.approx(
+        500, 0.1
+    )
+    assert seconds(Retry_After="Mon, 02 Mar 2020 09:00:00 GMT") == seconds(Retry_After="nan") == 0
+    assert seconds(Retry_After="soon") is seconds() is None
+
+
+def test_the_backoff_doubles(server):
+    server.script = [error(500)] * 3
+    client(server, retries=3, backoff=0.05).complete(REQUEST)
+    times = [request.time for request in server.requests]
+    assert all(times[i + 1] - times[i] >= 0.05 * 2**i for i in range(3))
+
+
+@pytest.mark.parametrize(
+    ("reply", "words"),
+    [
+        (error(429, type="insufficient_quota", code="insufficient_quota"), "billing"),
+        (error(429, code="organization_spend_limit_exceeded"), "billing"),
+        (error(400, message="Your credit balance is too low"), "billing"),
+        (error(402, message="Add more credits"), "billing"),
+        (error(200, code=402), "billing"),
+        (error(429, {"Retry-After": "7200"}), "120 minutes"),
+        (error(401, message=f"Incorrect API key: {KEY}"), "OPENAI_API_KEY"),
+        (error(403, message="x" * 290 + KEY), "OPENAI_API_KEY"),
+        (error(400, message="API key not valid"), "OPENAI_API_KEY"),
+        (error(404, message="The model `m` does not exist."), "no such model"),
+        (error(400, message="m is not a valid model ID"), "no such model"),
+        (Response(f"No route for {KEY}".encode(), 404), "--base-url"),
+        (Response(b"", 307, {"Location": "/elsewhere"}), "--base-url"),
+        (Response(b"<html>Welcome</html>"), "not a chat completion"),
+        (Response({"error": "Unexpected endpoint"}), "not a chat completion"),
+    ],
+)
+def test_a_lasting_fault_stops_at_once_without_the_key(server, monkeypatch, reply, words):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    server.script = [reply]
+    with pytest.raises(SwmError, match=words) as stop:
+        client(server).complete(REQUEST)
+    assert len(server.requests) == 1
+    assert KEY[:6] not in "".join(traceback.format_exception(stop.value))
+
+
+@pytest.mark.parametrize(
+    ("reply", "words"),
+    [
+        (error(400, type="exceed_context_size_error"), "too long"),
+        (error(400, param="max_tokens", message="The maximum context length is 9"), "too long"),
+        (error(403, message="Your input was flagged"), "content filter"),
+        (says(None, "content_filter"), "content filter"),
+    ],
+)
+def test_a_fault_of_one_prompt_fails_only_that_one(server, reply, words):
+    server.script = [reply]
+    chat = client(server)
+    with pytest.raises(Failure, match=words):
+        chat.complete(REQUEST)
+    assert chat.complete(REQUEST)[1]["max_tokens"] == 20
+    assert len(server.requests) == 2
+
+
+@pytest.mark.parametrize(
+    ("reply", "words"),
+    [
+        (says(None, reasoning_content="70"), "reasoning parser"),
+        (says(None, reasoning="70"), "reasoning parser"),
+        (says(None, "length", reasoning="70"), "token budget"),
+        (says("7", "length"), "token budget"),
+        (says("<think>Score: 20"), "token budget"),
+    ],
+)
+def test_a_reply_without_an_answer_is_paid_for_but_not_read(server, reply, words):
+    server.script = [reply]
+    chat = client(server)
+    with pytest.raises(Unreadable, match=words):
+        chat.complete(REQUEST)
+    assert chat.tokens["input"] == 300
+
+
+def test_a_wrong_address_stops_at_once_and_hides_its_query():
+    with ChatServer() as server:
+        chat = ChatClient("m", f"{server.url}?key={KEY}")
+    with pytest.raises(SwmError, match=r"Cannot connect \(Connection refused\)") as stop:
+        chat.complete(REQUEST)
+    assert not chat.http.retried
+    assert KEY not in "".join(traceback.format_exception(stop.value))
+
+
+@pytest.mark.parametrize("url", [None, "127.0.0.1:1/v1", "http://u:p@127.0.0.1:1", "http://[::"])
+def test_a_malformed_address_is_refused(url):
+    with pytest.raises(SwmError, match="--base-url: Give the server's address"):
+        ChatClient("m", url)
+
+
+def test_a_key_alone_means_openai(monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    assert ChatClient("m").address == "https://api.openai.com/v1/chat/completions"
+
+
+def test_a_key_that_cannot_be_a_header_is_not_quoted(server, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", f"{KEY}\nmore")
+    with pytest.raises(SwmError, match="Copy it again") as stop:
+        client(server)
+    assert KEY not in str(stop.value)
+
+
+def test_what_a_cache_key_depends_on():
+    key = request_key("m", REQUEST)
+    assert key == request_key("m", REQUEST._replace(answer_tokens=99))
+    others = [REQUEST._replace(prompt="Other."), REQUEST._replace(schema=None)]
+    assert key not in [request_key("n", REQUEST), *(request_key("m", r) for r in others)]
