@@ -1,6 +1,7 @@
 """Small files in and out. An output appears whole or not at all."""
 
 import hashlib
+import itertools
 import json
 import os
 import shutil
@@ -46,6 +47,12 @@ def _remove(path: Path) -> None:
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
+
+
+def set_aside(path: Path) -> Path:
+    """Renames a file to the first free `NAME.1.bak`, `NAME.2.bak` and so on."""
+    names = (path.with_name(f"{path.name}.{number}.bak") for number in itertools.count(1))
+    return path.rename(next(name for name in names if not name.exists()))
 
 
 def read_json(path: Path) -> dict[str, Any]:

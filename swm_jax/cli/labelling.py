@@ -57,7 +57,7 @@ def label(
     concurrency: Annotated[int, Option(min=1, max=512, help="Requests in flight.")] = 8,
     requests_per_minute: Annotated[float, Option(min=0, help="0 sets no limit.")] = 0,
     timeout: Annotated[float, Option(min=0.01, max=86_400, help="Seconds for a reply.")] = 120,
-    retries: Annotated[int, Option(min=0, help="For each request.")] = 6,
+    retries: Annotated[int, Option(min=0, help="For each request.")] = 7,
     max_failures: Annotated[int, Option(min=1, help="Stop when so many fail in a row.")] = 50,
     max_tokens: Annotated[
         int | None, Option(min=1, help="A reply's budget. Raise it for a model that must think.")

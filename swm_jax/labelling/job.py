@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from swm_jax.errors import Location, SwmError, located
-from swm_jax.files import locked
+from swm_jax.files import locked, set_aside
 from swm_jax.hub import local_file
 from swm_jax.labelling.agreement import Profile
 from swm_jax.labelling.scored import given_scores, with_scores
@@ -23,7 +23,7 @@ from swm_jax.labelling.teacher import Task, Teacher
 from swm_jax.net.cache import AnswerCache
 from swm_jax.net.http import Failure
 from swm_jax.progress import progress
-from swm_jax.records.transitions import numbered_transitions, write_transitions
+from swm_jax.records.transitions import numbered_transitions, read_transitions, write_transitions
 from swm_jax.records.types import Transition
 
 log = logging.getLogger(__name__)
@@ -100,21 +100,36 @@ class LabelJob:
     def run(self) -> Summary:
         """Writes the output, with a null for each score that is still missing.
 
-        A fault that stops the run is raised, unless answers came first: then they are written,
-        and the fault is the summary's `stopped_by`.
+        A fault that stops the run is raised only if there is nothing to show. Otherwise the
+        output is written, and the fault is the summary's `stopped_by`.
         """
         summary = Summary(self.plan())
         self.cache.parent.mkdir(parents=True, exist_ok=True)
         with locked(self.out), closing(AnswerCache(self.cache)) as cache:
+            keep_old = self._holds_other_scores(cache)
             try:
                 if summary.plan.requests:
                     self._ask(cache, summary)
             except SwmError as error:
-                if not summary.answered:
+                if not (summary.answered or summary.failures or summary.plan.cached):
                     raise
                 summary.stopped_by = error
+            if keep_old:
+                log.warning(
+                    "The earlier output has other scores. It is now %s.", set_aside(self.out)
+                )
             write_transitions(self.out, self._labelled(cache, summary))
         return summary
+
+    def _holds_other_scores(self, cache: AnswerCache) -> bool:
+        """Whether the output has more than the input and the cache can give it again."""
+        if not self.out.exists():
+            return False
+        try:
+            earlier = _count_scores(read_transitions(self.out))
+        except SwmError:
+            return self.out.stat().st_size > 0
+        return earlier > _count_scores(self._labelled(cache, Summary(Plan())))
 
     def _work(self) -> Iterator[_Work]:
         needy = 0
@@ -155,6 +170,10 @@ class LabelJob:
                 summary.missing[reason] += missing
             summary.profile.add(transition.scores)
             yield transition
+
+
+def _count_scores(transitions: Iterator[Transition]) -> int:
+    return sum(entry.score is not None for t in transitions for entry in t.attributions or ())
 
 
 def _beside(records: Location) -> Path:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from swm_jax.errors import SwmError
 from swm_jax.net.cache import Answer, AnswerCache
 from swm_jax.net.chat import ChatClient, ChatRequest, Unreadable, request_key
-from swm_jax.net.http import Failure
+from swm_jax.net.http import Failure, Rejected
 
 log = logging.getLogger(__name__)
 
@@ -45,17 +45,19 @@ class Asker:
             width = 1  # The first goes alone, so that a wrong key or parameter is sent but once.
             for ask in asks:
                 key = request_key(self._client.model, ask.request)
-                if key in self._in_flight or self._cache.get(key):
+                if key in self._in_flight:
+                    continue
+                if self._cache.get(key):
                     # Otherwise a second run would meet all of the first's failures in a row.
                     self._failures_in_a_row = 0
                     continue
                 self._in_flight.add(key)
                 self._todo.put((key, ask))
                 if len(self._in_flight) == width:
-                    report(self._next_outcome())
+                    self._collect(report)
                     width = self._concurrency
             while self._in_flight:
-                report(self._next_outcome())
+                self._collect(report)
         except KeyboardInterrupt:
             log.info("Saving the answers in flight. Press Ctrl-C again to abandon them.")
             raise
@@ -66,19 +68,20 @@ class Asker:
             for worker in workers:
                 worker.join()
 
-    def _next_outcome(self) -> Failure | None:
+    def _collect(self, report: Callable[[Failure | None], None]) -> None:
         key, error = self._done.get()
         self._in_flight.remove(key)
         if error is not None and not isinstance(error, Failure):
             raise error
-        self._failures_in_a_row = self._failures_in_a_row + 1 if error else 0
+        report(error)
+        if not isinstance(error, Rejected):
+            self._failures_in_a_row = self._failures_in_a_row + 1 if error else 0
         if self._failures_in_a_row >= self._max_failures:
             raise SwmError(
                 f"Requests that failed in a row: {self._max_failures}. The last met {error}. "
                 "Mend that, or raise --max-failures to go past them.",
                 file=self._client.address,
             )
-        return error
 
     def _work(self) -> None:
         for key, ask in iter(self._todo.get, None):

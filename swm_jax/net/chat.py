@@ -13,7 +13,7 @@ from urllib3.util import Url, parse_url
 
 from swm_jax.errors import SwmError
 from swm_jax.net.cache import cache_key
-from swm_jax.net.http import Failure, Http, HttpPolicy, Reply, Transient, Unreachable
+from swm_jax.net.http import Failure, Http, HttpPolicy, Rejected, Reply, Transient, Unreachable
 from swm_jax.net.refusals import Refusal
 
 log = logging.getLogger(__name__)
@@ -39,8 +39,19 @@ class Unreadable(Failure):
     """The model replied, at a cost, but with no usable answer."""
 
 
+class _Piece(BaseModel):
+    type: str
+    text: str = ""
+
+
 class _Message(BaseModel):
-    content: str | None = None
+    content: str | list[_Piece] | None = None
+
+    @property
+    def text(self) -> str:
+        if isinstance(self.content, list):
+            return "".join(piece.text for piece in self.content if piece.type == "text")
+        return self.content or ""
 
 
 class _Choice(BaseModel):
@@ -88,24 +99,30 @@ class ChatClient:
 
         Raises `Failure` if this request failed, and `SwmError` if all others would too.
         """
+        refused: list[str] = []
         try:
-            completion, settings = self.http.with_retries(lambda: self._post(request))
+            completion, settings = self.http.with_retries(lambda: self._post(request, refused))
         except Unreachable as error:
             raise SwmError(
                 f"The server has gone ({error.detail}). Start it, and run the same command again.",
                 file=self.address,
             ) from None
         with self._lock:
+            # Only now is it sure that the parameters were at fault, and not the prompt.
+            for name in sorted(set(refused) - self._refused):
+                instead = "max_completion_tokens" if name == "max_tokens" else "its default"
+                log.info("The server refuses %s, so it gets %s.", name, instead)
+                self._refused.add(name)
             usage = completion.usage or _Usage()
             self.tokens.update(input=usage.prompt_tokens or 0, output=usage.completion_tokens or 0)
         if "response_format" in settings:
             settings["response_format"] = "json_schema"
         return _answer(completion.choices[0]), settings
 
-    def _post(self, request: ChatRequest) -> tuple[_Completion, dict[str, Any]]:
+    def _post(self, request: ChatRequest, refused: list[str]) -> tuple[_Completion, dict[str, Any]]:
         messages = [{"role": "user", "content": request.prompt}]
         while True:
-            settings = self._settings(request)
+            settings = self._settings(request, refused)
             reply = self._send({"model": self.model, "messages": messages, **settings})
             content = _json(reply)
             if reply.status == 200 and not _holds_error(content):
@@ -114,22 +131,19 @@ class ChatClient:
             name = refusal.refused_parameter(settings.keys() - {"max_completion_tokens"})
             if name is None:
                 raise refusal.error(self.address)
-            with self._lock:
-                if name not in self._refused:
-                    instead = "max_completion_tokens" if name == "max_tokens" else "its default"
-                    log.info("The server refuses %s, so it gets %s.", name, instead)
-                    self._refused.add(name)
+            refused.append(name)
 
-    def _settings(self, request: ChatRequest) -> dict[str, Any]:
+    def _settings(self, request: ChatRequest, newly_refused: list[str]) -> dict[str, Any]:
         settings = SETTINGS | {"max_tokens": self.max_tokens or request.answer_tokens}
         if request.schema:
             schema = {"name": "answer", "strict": True, "schema": request.schema}
             settings["response_format"] = {"type": "json_schema", "json_schema": schema}
         with self._lock:
-            if "max_tokens" in self._refused:  # Reasoning models do, and may be unable to stop.
-                budget = self.max_tokens or request.answer_tokens + REASONING_TOKENS
-                settings["max_completion_tokens"] = budget
-            return {name: value for name, value in settings.items() if name not in self._refused}
+            refused = self._refused.union(newly_refused)
+        if "max_tokens" in refused:  # Reasoning models do, and may be unable to stop thinking.
+            budget = self.max_tokens or request.answer_tokens + REASONING_TOKENS
+            settings["max_completion_tokens"] = budget
+        return {name: value for name, value in settings.items() if name not in refused}
 
     def _send(self, body: dict[str, Any]) -> Reply:
         try:
@@ -156,18 +170,18 @@ class ChatClient:
                 file=self.address,
             ) from None
         self._completed = True
-        if completion.choices[0].finish_reason == "error":
+        if completion.choices[0].finish_reason in ("error", "abort"):
             raise Transient("a model that failed midway")
         return completion
 
 
 def _answer(choice: _Choice) -> str:
     # A chat template may have written the opening tag itself.
-    text = (choice.message.content or "").rpartition("</think>")[2].strip()
+    text = choice.message.text.rpartition("</think>")[2].strip()
     if choice.finish_reason == "length" or "<think>" in text:
         raise Unreadable("a reply cut short by the token budget: raise --max-tokens")
     if choice.finish_reason == "content_filter":
-        raise Failure("the server's content filter")
+        raise Rejected("the server's content filter")
     if not text:
         raise Unreadable("a reply with no content: check the server's reasoning parser")
     return text

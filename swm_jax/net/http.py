@@ -30,7 +30,7 @@ T = TypeVar("T")
 @dataclass(frozen=True)
 class HttpPolicy:
     timeout: float = 120  # Seconds for one whole reply.
-    retries: int = 6
+    retries: int = 7  # Their waits add up to over a minute, the window of most rate limits.
     per_minute: float = 0  # The most requests, retries included. 0 sets no limit.
     backoff: float = 0.5  # Seconds before the first retry. Each later one waits twice as long.
 
@@ -56,6 +56,10 @@ class Failure(Exception):
     def __init__(self, reason: str, detail: str = "") -> None:
         super().__init__(f"{reason} ({detail})" if detail else reason)
         self.reason, self.detail = reason, detail
+
+
+class Rejected(Failure):
+    """The fault lies in this one request, so it says nothing about the others."""
 
 
 class Transient(Failure):
@@ -118,6 +122,8 @@ class Http:
                 f"The server asks for a wait of {failure.retry_after / 60:,.0f} minutes: "
                 f"{failure}. Run the same command after that."
             )
+        with self._lock:  # The server means all of our requests, not just this one.
+            self._next_turn = max(self._next_turn, time.monotonic() + failure.retry_after)
         doublings = min(state.attempt_number - 1, 30)
         backoff = min(self.policy.backoff * 2**doublings, MAX_BACKOFF_SECONDS)
         # Without jitter, threads that failed together would all come back together.

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from swm_jax.errors import SwmError
-from swm_jax.net.http import Failure, Reply, Transient
+from swm_jax.net.http import Failure, Rejected, Reply, Transient
 from swm_jax.records.fields import plain
 
-_BILLING = "insufficient_quota|credit.balance|spend_limit_exceeded"
+_BILLING = "insufficient_quota|credit.balance|spend_limit_exceeded|billing_(hard_limit|not_active)"
 _TOO_LONG = "context.(length|size|window)|prompt is too long"
 _FILTERED = "content.(filter|policy)|moderation|flagged"
 _BAD_KEY = "(invalid|incorrect).api.key|api.key.(not.valid|invalid)"
@@ -34,6 +34,8 @@ class Refusal:
         error = error if isinstance(error, dict) else {"message": error}
         message = error.get("message") or error.get("detail") or reply.body.decode(errors="replace")
         message = message if isinstance(message, str) else json.dumps(message)
+        if isinstance(metadata := error.get("metadata"), dict) and "raw" in metadata:
+            message += f": {metadata['raw']}"  # OpenRouter passes its provider's error on here.
         codes = [str(error.get(name) or "") for name in ("param", "code", "type")]
         text = " ".join([*codes, message[:2000]])
         # Some servers echo the key. It goes before the text is cut, or half of it might stay.
@@ -46,7 +48,7 @@ class Refusal:
 
     def refused_parameter(self, sent: Iterable[str]) -> str | None:
         """The first of `sent` that the error names, since some go on to echo the whole request."""
-        if self.status not in (400, 422) or self._says(_TOO_LONG):
+        if self.status not in (400, 422) or self._says(f"{_TOO_LONG}|{_FILTERED}"):
             return None
         found = {name: re.search(f"{name}|{_ALIASES.get(name, name)}", self.text) for name in sent}
         places = {name: match.start() for name, match in found.items() if match}
@@ -55,14 +57,14 @@ class Refusal:
     def error(self, address: str) -> Failure | SwmError:
         """An `SwmError` if no other request would fare better."""
         status = self.status
+        if self._says(_FILTERED) and status < 429:  # First, as it may quote any words of ours.
+            return Rejected("the server's content filter", self.message)
         if self._says(_BILLING) or (status == 402 and self.retry_after is None):
             cause = "The account is out of credit or quota. Check its billing."
         elif status in (402, 408, 409, 429) or (status >= 500 and not self._says(_TOO_LONG)):
             return Transient(f"status {status}", self.message, self.retry_after)
         elif status == 413 or self._says(_TOO_LONG):
-            return Failure("a prompt too long for the server's context", self.message)
-        elif self._says(_FILTERED):
-            return Failure("the server's content filter", self.message)
+            return Rejected("a prompt too long for the server's context", self.message)
         elif status in (401, 403) or self._says(_BAD_KEY):
             cause = "Access was refused. Set OPENAI_API_KEY to a key that may use this model."
         elif self._says(_BAD_MODEL):

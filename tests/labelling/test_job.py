@@ -214,6 +214,28 @@ def test_many_failures_in_a_row_stop_the_run(label, scores, server):
     assert len(server.requests) == 3
 
 
+def test_repeated_items_do_not_hide_failures_in_a_row(label, server):
+    server.respond = lambda request: says("No.")
+    records = [unlabelled(i, i) for i in range(30)]
+    label(records, "--max-failures", 5, "--concurrency", 4, "--retries", 0, code=2)
+    assert len(server.requests) < 5 + 4
+
+
+def test_filtered_prompts_never_stop_a_run(label, scores, server):
+    server.script = [error(400, code="content_filter")] * 4
+    label([unlabelled(*range(5))], "--max-failures", 2, "--concurrency", 1, code=1)
+    assert scores() == [[None, None, None, None, 0.04]]
+
+
+def test_another_teachers_output_is_set_aside(label, tmp_path):
+    records = [unlabelled(1), unlabelled(2)]
+    for limit in (1, 2, 0):
+        label(records, "--limit", limit)
+    first = (tmp_path / "r.labelled.jsonl").read_bytes()
+    label(records, "--model", "another", "--limit", 1)
+    assert [path.read_bytes() for path in tmp_path.glob("*.bak")] == [first]
+
+
 def test_scattered_failures_never_stop_a_later_run(label, scores, server):
     server.respond = lambda r: error(500) if int(r.prompt.split()[-2]) % 2 else judge(r)
     for _ in range(2):

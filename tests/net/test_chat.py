@@ -66,6 +66,7 @@ def test_a_reasoning_models_refusals_are_remembered(server):
     [
         (error(400, message="Unrecognized argument: chat_template_kwargs"), "chat_template_kwargs"),
         (error(400, message="json_schema is unavailable for this model"), "response_format"),
+        (error(400, message="Failed", metadata={"raw": "Bad temperature"}), "temperature"),
         (Response({"detail": "Unexpected: {'reasoning_effort'}"}, 422), "reasoning_effort"),
         (
             Response({"detail": [{"loc": ["reasoning_effort"], "input": {"temperature": 0}}]}, 422),
@@ -78,6 +79,28 @@ def test_only_the_refused_parameter_is_dropped(server, refusal, name):
     client(server).complete(REQUEST)
     first, second = server.requests
     assert set(first.body) - set(second.body) == {name}
+
+
+def test_a_parameter_is_not_blamed_if_dropping_it_does_not_help(server):
+    server.script = [error(400, message="Cannot process 'Record temperature'")] * 2
+    chat = client(server)
+    with pytest.raises(Failure):
+        chat.complete(REQUEST)
+    assert chat.complete(REQUEST)[1]["temperature"] == 0
+
+
+def test_content_in_pieces_is_read_without_its_thinking(server):
+    server.script = [says([{"type": "thinking", "text": "2"}, {"type": "text", "text": "70"}])]
+    assert client(server).complete(REQUEST)[0] == "70"
+
+
+def test_retry_after_holds_back_other_requests_too(server):
+    server.script = [error(429, {"Retry-After": "1"})]
+    chat = client(server, retries=0)
+    with pytest.raises(Failure):
+        chat.complete(REQUEST)
+    chat.complete(REQUEST)
+    assert server.requests[1].time - server.requests[0].time >= 1
 
 
 def test_a_refusal_that_persists_ends(server):
@@ -100,6 +123,7 @@ def test_a_refusal_that_persists_ends(server):
         Response(b""),
         Response({"choices": []}),
         says(ANSWER, "error"),
+        says("8", "abort"),
         says(ANSWER)._replace(sent_bytes=0),
         says(ANSWER)._replace(sent_bytes=10),
         says(ANSWER)._replace(headers={"Content-Encoding": "gzip"}),
@@ -159,6 +183,8 @@ def test_the_backoff_doubles(server):
         (error(429, type="insufficient_quota", code="insufficient_quota"), "billing"),
         (error(429, code="organization_spend_limit_exceeded"), "billing"),
         (error(400, message="Your credit balance is too low"), "billing"),
+        (error(400, code="billing_hard_limit_reached"), "billing"),
+        (error(429, code="billing_not_active"), "billing"),
         (error(402, message="Add more credits"), "billing"),
         (error(200, code=402), "billing"),
         (error(429, {"Retry-After": "7200"}), "120 minutes"),
@@ -188,6 +214,7 @@ def test_a_lasting_fault_stops_at_once_without_the_key(server, monkeypatch, repl
         (error(400, type="exceed_context_size_error"), "too long"),
         (error(400, param="max_tokens", message="The maximum context length is 9"), "too long"),
         (error(403, message="Your input was flagged"), "content filter"),
+        (error(400, code="content_filter", message="max_tokens, credit balance"), "filter"),
         (says(None, "content_filter"), "content filter"),
     ],
 )
