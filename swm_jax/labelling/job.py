@@ -83,7 +83,7 @@ class LabelJob:
                 "This is a folder, the input or a cache. Name a new file.", file=self.out
             )
 
-    def plan(self) -> Plan:
+    def plan(self, estimate_tokens: bool = True) -> Plan:
         """Checks the whole file. Sends nothing and writes nothing."""
         plan = Plan()
         with closing(AnswerCache(self.cache if self.cache.exists() else None)) as cache:
@@ -94,7 +94,7 @@ class LabelJob:
                         plan.cached += 1
                     else:
                         plan.requests += 1
-                        plan.tokens.update(_estimated_tokens(task))
+                        plan.tokens.update(_estimated_tokens(task) if estimate_tokens else ())
         return plan
 
     def run(self) -> Summary:
@@ -103,7 +103,7 @@ class LabelJob:
         A fault that stops the run is raised only if there is nothing to show. Otherwise the
         output is written, and the fault is the summary's `stopped_by`.
         """
-        summary = Summary(self.plan())
+        summary = Summary(self.plan(estimate_tokens=False))
         self.cache.parent.mkdir(parents=True, exist_ok=True)
         with locked(self.out), closing(AnswerCache(self.cache)) as cache:
             keep_old = self._holds_other_scores(cache)

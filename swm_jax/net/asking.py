@@ -21,19 +21,26 @@ class Ask(NamedTuple):
     read: Callable[[str], Any]  # From an answer's text to its value. Raises `Unreadable`.
 
 
+class _Job(NamedTuple):
+    key: bytes
+    ask: Ask
+    follows_an_answer: bool  # In the cache. A second run meets the first's failures back to back.
+
+
 class Asker:
     def __init__(
         self, client: ChatClient, cache: AnswerCache, concurrency: int, max_failures: int
     ) -> None:
         self._client, self._cache = client, cache
         self._concurrency, self._max_failures = concurrency, max_failures
-        self._todo: SimpleQueue[tuple[bytes, Ask] | None] = SimpleQueue()
+        self._todo: SimpleQueue[_Job | None] = SimpleQueue()
         self._done: SimpleQueue[tuple[bytes, Exception | None]] = SimpleQueue()
-        self._in_flight: set[bytes] = set()
+        self._pending: set[bytes] = set()
+        self._lock = threading.Lock()
         self._failures_in_a_row = 0
 
     def ask_all(self, asks: Iterable[Ask], report: Callable[[Failure | None], None]) -> None:
-        """Sends what the cache lacks, and reports each outcome. Only those in flight are held."""
+        """Sends what the cache lacks, and reports each outcome. Only a few are held at once."""
         self._client.http.stopped.clear()
         # Daemons, unlike an executor's threads, let a second Ctrl-C end the program.
         workers = [
@@ -43,20 +50,19 @@ class Asker:
             worker.start()
         try:
             width = 1  # The first goes alone, so that a wrong key or parameter is sent but once.
+            cached = False
             for ask in asks:
                 key = request_key(self._client.model, ask.request)
-                if key in self._in_flight:
+                if key in self._pending:
                     continue
-                if self._cache.get(key):
-                    # Otherwise a second run would meet all of the first's failures in a row.
-                    self._failures_in_a_row = 0
-                    continue
-                self._in_flight.add(key)
-                self._todo.put((key, ask))
-                if len(self._in_flight) == width:
+                follows_an_answer, cached = cached, self._cache.get(key) is not None
+                if not cached:
+                    self._pending.add(key)
+                    self._todo.put(_Job(key, ask, follows_an_answer))
+                while len(self._pending) >= width:
                     self._collect(report)
-                    width = self._concurrency
-            while self._in_flight:
+                    width = 2 * self._concurrency  # So that no worker waits for its next.
+            while self._pending:
                 self._collect(report)
         except KeyboardInterrupt:
             log.info("Saving the answers in flight. Press Ctrl-C again to abandon them.")
@@ -70,26 +76,42 @@ class Asker:
 
     def _collect(self, report: Callable[[Failure | None], None]) -> None:
         key, error = self._done.get()
-        self._in_flight.remove(key)
+        self._pending.discard(key)
         if error is not None and not isinstance(error, Failure):
             raise error
         report(error)
-        if not isinstance(error, Rejected):
-            self._failures_in_a_row = self._failures_in_a_row + 1 if error else 0
-        if self._failures_in_a_row >= self._max_failures:
-            raise SwmError(
-                f"Requests that failed in a row: {self._max_failures}. The last met {error}. "
-                "Mend that, or raise --max-failures to go past them.",
-                file=self._client.address,
-            )
 
     def _work(self) -> None:
-        for key, ask in iter(self._todo.get, None):
+        for job in iter(self._todo.get, None):
             try:
-                self._cache.put(key, self._answer(ask))
-                self._done.put((key, None))
-            except Exception as error:  # The main thread raises it, or counts it.
-                self._done.put((key, error))
+                self._cache.put(job.key, self._answer(job.ask))
+                self._finish(job, None)
+            except Failure as failure:
+                self._finish(job, failure)
+            except Exception as error:
+                self._stop(error)
+
+    def _finish(self, job: _Job, failure: Failure | None) -> None:
+        with self._lock:
+            if failure is None or job.follows_an_answer:
+                self._failures_in_a_row = 0
+            self._failures_in_a_row += failure is not None and not isinstance(failure, Rejected)
+            too_many = self._failures_in_a_row >= self._max_failures
+        if not too_many:
+            self._done.put((job.key, failure))
+            return
+        # Its key stays pending, so that the main thread goes on to read the error.
+        self._done.put((b"", failure))
+        message = (
+            f"Requests that failed in a row: {self._max_failures}. The last met {failure}. "
+            "Mend that, or raise --max-failures to go past them."
+        )
+        self._stop(SwmError(message, file=self._client.address))
+
+    def _stop(self, error: Exception) -> None:
+        """The main thread raises the error. Nothing is sent in the meantime."""
+        self._done.put((b"", error))
+        self._client.http.stopped.set()
 
     def _answer(self, ask: Ask) -> Answer:
         attempts = min(READ_ATTEMPTS, self._client.http.policy.retries + 1)

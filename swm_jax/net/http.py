@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any, NamedTuple, TypeVar
+from urllib.parse import urlsplit
 
 import requests
 import tenacity
@@ -87,14 +88,11 @@ class Http:
     def send(self, method: str, url: str, **arguments: Any) -> Reply:
         """One try. Redirects are not followed, so that a key goes only where it was sent."""
         self._wait_for_turn()
-        if not hasattr(self._thread, "session"):
-            self._thread.session = requests.Session()
         deadline = time.monotonic() + self.policy.timeout
         try:
-            with self._thread.session.request(
+            with self._session(url).request(
                 method,
                 url,
-                auth=self._sign,  # As `headers`, a .netrc file would replace them.
                 timeout=(CONNECT_SECONDS, self.policy.timeout),
                 allow_redirects=False,
                 stream=True,
@@ -114,6 +112,19 @@ class Http:
             sleep=self._sleep,
             reraise=True,
         )(attempt)
+
+    def _session(self, url: str) -> requests.Session:
+        """One for each thread and server."""
+        sessions, server = vars(self._thread), urlsplit(url).netloc
+        if server not in sessions:
+            session = sessions[server] = requests.Session()
+            session.headers.update(self._secret_headers)
+            # The environment is read just once. Reading it costs a quarter of a request's time,
+            # and a .netrc file would replace the key.
+            settings = session.merge_environment_settings(url, {}, None, None, None)
+            session.proxies, session.verify = settings["proxies"], settings["verify"]
+            session.trust_env = False
+        return sessions[server]
 
     def _delay(self, state: tenacity.RetryCallState) -> float:
         failure = _failure(state)
@@ -147,10 +158,6 @@ class Http:
     def _sleep(self, seconds: float) -> None:
         if self.stopped.wait(seconds):
             raise Failure("the run was stopped")
-
-    def _sign(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
-        request.headers.update(self._secret_headers)
-        return request
 
 
 def _body(response: requests.Response, deadline: float) -> bytes:

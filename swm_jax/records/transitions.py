@@ -1,5 +1,6 @@
 """Files of transitions, in SWM-Bench's format."""
 
+import functools
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -15,9 +16,10 @@ def read_transitions(source: Location) -> Iterator[Transition]:
 
 def numbered_transitions(source: Location) -> Iterator[tuple[int, Transition]]:
     # An omitted score is 0 only in a file that was labelled at all.
-    labelled = has_scores(source)
+    labelled = functools.cache(lambda: has_scores(source))
     for line, transition in read_jsonl(source, Transition):
-        yield line, transition if labelled else _omitted_as_missing(transition)
+        as_it_is = transition.attributions is None or labelled()
+        yield line, transition if as_it_is else _omitted_as_missing(transition)
 
 
 def unique_transitions(source: Location) -> Iterator[tuple[int, Transition]]:
@@ -46,9 +48,7 @@ def write_transitions(path: Location, transitions: Iterable[Transition]) -> None
 
 
 def _omitted_as_missing(transition: Transition) -> Transition:
-    if transition.attributions is None:
-        return transition
-    given = {entry.news_idx: entry for entry in transition.attributions}
+    given = {entry.news_idx: entry for entry in transition.attributions or ()}
     entries = tuple(
         given.get(i) or Attribution(news_idx=i, score=None) for i in range(len(transition.news))
     )

@@ -47,6 +47,17 @@ def test_a_request(server, monkeypatch, tmp_path):
     }
 
 
+def test_a_proxy_in_the_environment_is_used(server, monkeypatch):
+    with ChatServer() as proxy:
+        monkeypatch.setenv("http_proxy", proxy.url.removesuffix("/v1"))
+        client(server).complete(REQUEST)
+        monkeypatch.setenv("no_proxy", "")
+        monkeypatch.delenv("NO_PROXY", raising=False)
+        client(server).complete(REQUEST)
+    assert [request.path for request in proxy.requests] == [f"{server.url}/chat/completions"]
+    assert len(server.requests) == 1
+
+
 def test_a_reasoning_models_refusals_are_remembered(server):
     server.script = [
         error(400, param="max_tokens", code="unsupported_parameter", message="not supported"),
