@@ -187,4 +187,4 @@ def _beside(records: Location) -> Path:
 def _estimated_tokens(task: Task) -> dict[str, int]:
     """A token for each digit, sign or character outside ASCII, and for up to 8 letters."""
     pieces = re.findall(r"[A-Za-z]{1,8}|\S", task.prompt)
-    return {"input": len(pieces) + 30, "output": 2 + 7 * len(task.items)}  # 30 for the template.
+    return {"input": len(pieces) + 30, "output": 2 + 10 * len(task.items)}  # 30 for the template.

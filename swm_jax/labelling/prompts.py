@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from swm_jax.errors import SwmError
 from swm_jax.metrics import DEAD_BAND
 from swm_jax.records.fields import plain
+from swm_jax.records.times import bare_day
 from swm_jax.records.types import NewsItem, Transition
 
 ITEM_VERSION = "item-1"
@@ -85,7 +86,8 @@ def _move(transition: Transition) -> str:
 
 
 def _news(item: NewsItem, limit: int, attributes: str = "") -> str:
-    published = _quoted(item.published_at or "", 40) or "unknown"
+    t = item.published
+    published = "unknown" if t is None else bare_day(item.published_at or "") or _minute(t)
     return f"<news{attributes}>\nPublished: {published}\n{_quoted(item.article, limit)}\n</news>"
 
 

@@ -28,12 +28,10 @@ def midnight(day: date) -> float:
 def parse_published(text: str) -> float:
     """The time from which a news item is surely public, from ISO 8601 or an RSS date."""
     text = text.strip()
-    iso = text.upper().removesuffix("UTC").rstrip()
+    if day := bare_day(text):  # A day ends last in UTC-12, 36 hours after it starts in UTC.
+        return midnight(day) + 36 * HOUR
     with suppress(ValueError):
-        # A day ends last in UTC-12, 36 hours after it starts in UTC.
-        return midnight(date.fromisoformat(re.sub(r"(Z|[+-]\d\d:?\d\d)$", "", iso))) + 36 * HOUR
-    with suppress(ValueError):
-        moment = datetime.fromisoformat(iso)
+        moment = datetime.fromisoformat(_as_iso(text))
         return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
     with suppress(ValueError, OverflowError):
         moment = parsedate_to_datetime(text.replace("-0000", "+0000"))
@@ -42,6 +40,17 @@ def parse_published(text: str) -> float:
     raise ValueError(
         f"Cannot read {text[:40]!r} as a time. Write it as 2025-11-30T14:05:00Z or 2025-11-30."
     )
+
+
+def bare_day(text: str) -> date | None:
+    """The day, if the text gives one with no time."""
+    with suppress(ValueError):
+        return date.fromisoformat(re.sub(r"(Z|[+-]\d\d:?\d\d)$", "", _as_iso(text)))
+    return None
+
+
+def _as_iso(text: str) -> str:
+    return text.strip().upper().removesuffix("UTC").rstrip()
 
 
 def iso_time(t: float) -> str:

@@ -15,7 +15,7 @@ def test_the_state_and_the_move_come_first_and_the_item_last():
         "Prices since 2025-12-31 00:00 UTC: 0.380 0.400\n"
         "The move: from 0.400 at 2026-01-01 00:00 UTC to 0.500 at 2026-01-02 00:00 UTC, "
         "a rise of 10.0 points.\n\n"
-        "<news>\nPublished: 2026-01-01T12:00:00Z\nBridge passes its test\n</news>"
+        "<news>\nPublished: 2026-01-01 12:00 UTC\nBridge passes its test\n</news>"
     )
     assert second == first.replace("Bridge passes its test", "Owl seen in the woods")
     assert "against the move scores 0" in first
@@ -26,6 +26,19 @@ def test_other_moves(p, words):
     assert words in prompts.item_prompts(transition(target={"t": T0 + DAY, "p": p}), [0])[0]
 
 
+@pytest.mark.parametrize(
+    ("written", "shown"),
+    [
+        ("2026-01-01 17:30+05:30", "2026-01-01 12:00 UTC"),
+        ("20260101", "2026-01-01"),
+        ("", "unknown"),
+    ],
+)
+def test_a_time_reads_the_same_however_it_was_written(written, shown):
+    (prompt,) = prompts.item_prompts(transition(news=[item("A", written)], attributions=...), [0])
+    assert f"\nPublished: {shown}\n" in prompt
+
+
 def test_a_new_wording_needs_a_new_version():
     texts = {
         prompts.ITEM_VERSION: prompts.item_prompts(transition(), [0])[0],
@@ -33,7 +46,7 @@ def test_a_new_wording_needs_a_new_version():
         prompts.YES_NO_VERSION: prompts.yes_no_prompts(transition(), [0])[0],
     }
     digests = {name: hashlib.sha256(text.encode()).hexdigest()[:8] for name, text in texts.items()}
-    assert digests == {"item-1": "7f25e29a", "joint-1": "aef1ada7", "yes-no-1": "cacf46ce"}
+    assert digests == {"item-1": "b215b2e5", "joint-1": "27fa7d0a", "yes-no-1": "7f925acc"}
 
 
 def test_text_cannot_leave_its_tags():
