@@ -1,5 +1,6 @@
 """Small files in and out. An output appears whole or not at all."""
 
+import glob
 import hashlib
 import itertools
 import json
@@ -18,6 +19,7 @@ from swm_jax.errors import SwmError
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yields a temporary name for a file or folder, which becomes `path` if all goes well."""
+    path = path.resolve()  # A link stays a link.
     path.parent.mkdir(parents=True, exist_ok=True)
     new, old = (path.with_name(f".{path.name}.{os.getpid()}.{end}") for end in ("new", "old"))
     try:
@@ -40,6 +42,14 @@ def locked(path: Path) -> Iterator[None]:
         raise SwmError("Another run is writing this. Wait for it, or stop it.", file=path) from None
     with held:
         yield
+
+
+def remove_leftovers(path: Path) -> None:
+    """Removes what `atomic` left when its process was killed. Hold the lock on `path` first."""
+    path = path.resolve()
+    for end in ("new", "old"):
+        for leftover in path.parent.glob(f".{glob.escape(path.name)}.*.{end}"):
+            _remove(leftover)
 
 
 def _remove(path: Path) -> None:

@@ -1,6 +1,8 @@
 """Invented records, tiny random backbones, and the transformers oracle."""
 
 import json
+import os
+import socket
 from pathlib import Path
 
 import jax
@@ -11,7 +13,7 @@ import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 from swm_jax.inputs.prompts import TEMPLATES
-from swm_jax.model.network import HEAD, merge_weights, split_weights
+from swm_jax.model.network import in_head, in_lora, merge_weights, split_weights
 from swm_jax.records.types import Transition
 from swm_jax.training.config_files import load_config
 from swm_jax.workflows.invented_world import TOPICS, UNRELATED
@@ -81,7 +83,7 @@ def save_tokenizer(folder):
     trainer = trainers.BpeTrainer(
         vocab_size=900, special_tokens=[PAD], initial_alphabet=alphabet, show_progress=False
     )
-    text = [repr(TOPICS), *UNRELATED, *(t.state + t.item for t in TEMPLATES.values())]
+    text = [repr(TOPICS), *UNRELATED, *TEMPLATES.values()]
     tokenizer.train_from_iterator([*text, " Yes No" * 9], trainer)
     tokenizer.add_tokens(["<think>"])
     wrapped = transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, pad_token=PAD)
@@ -112,9 +114,23 @@ def save_backbone(folder, family, shard="1GB", dtype=torch.float32, **settings):
 
 
 def with_random_head(network):
+    """And with random adapters, if it has any."""
     graph, weights = split_weights(network)
-    head = np.random.default_rng(0).normal(0, 0.1, weights[HEAD].shape).astype(np.float32)
-    return merge_weights(graph, weights | {HEAD: jax.device_put(head, weights[HEAD].sharding)})
+    rng = np.random.default_rng(0)
+    for name in filter(lambda name: in_head(name) or in_lora(name), list(weights)):
+        values = rng.normal(0, 0.1, weights[name].shape).astype(np.float32)
+        weights[name] = jax.device_put(values, weights[name].sharding)
+    return merge_weights(graph, weights)
+
+
+def on_devices(count, **variables):
+    """The environment of a process with so many simulated devices."""
+    return os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(count), **variables}
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
 
 
 def tiny_settings(backbone):

@@ -16,6 +16,9 @@ WorldModel = Annotated[str, Option(metavar="MODEL", help="A world model's folder
 Attributor = Annotated[
     str | None, Option(metavar="MODEL", help="An attributor's folder or hub id.")
 ]
+Template = Annotated[
+    Path | None, Option(metavar="FILE", help="A Jinja template to word the prompts with.")
+]
 AsJson = Annotated[bool, Option("--json", help="Print JSON in place of a table.")]
 
 
@@ -47,25 +50,6 @@ def demo(
     print(f"The models and predictions are in {out}.")
 
 
-def train(
-    context: typer.Context,
-    config: Annotated[str, Option(help="A config file, or a shipped one's name, such as wm_8b.")],
-    workdir: Annotated[Path | None, Option(help="By default runs/<config>.")] = None,
-) -> None:
-    """Train a world model or an attributor, and export its best step.
-
-    Override any setting with --config.KEY=VALUE. The same command continues a stopped run.
-
-    Example: swm train --config wm_small --config.data.train=train.jsonl
-    """
-    from swm_jax.training.config_files import load_config
-
-    settings = load_config(config, parse_overrides(context.args))
-    from swm_jax.training import loop
-
-    print(loop.train(settings, workdir or Path("runs", Path(config).stem)))
-
-
 def forecast(
     records: Annotated[str, Argument(help="JSON Lines, plain or gzipped: a path or hf://...")],
     world_model: WorldModel,
@@ -81,6 +65,7 @@ def forecast(
         int, Option(min=0, help="Above this, the attributor gets a random sample. 0 keeps all.")
     ] = 30,
     seed: Annotated[int, Option(help="The seed of that sample.")] = 0,
+    template: Template = None,
 ) -> None:
     """Forecast each record's next price, with every item's weight and effect.
 
@@ -93,7 +78,7 @@ def forecast(
     from swm_jax.records.candidates import NewsPolicy
 
     policy = NewsPolicy(news_cutoff, max_news, seed)
-    rows = forecast_file(records, out, world_model, attributor, policy)
+    rows = forecast_file(records, out, world_model, attributor, policy, template)
     print(f"Prediction rows written to {out}: {rows}.")
 
 
@@ -108,6 +93,7 @@ def simulate(
         Option(formats=["%Y-%m-%d"], help="The day of the last price and the news: today, in UTC."),
     ] = None,
     attributor: Attributor = None,
+    template: Template = None,
     as_json: AsJson = False,
 ) -> None:
     """Show what each hypothetical headline would do to the next price.
@@ -120,7 +106,7 @@ def simulate(
     state = State.daily(question, parse_prices(prices), rules=rules, day=date and date.date())
     from swm_jax.inference.social_world_model import SocialWorldModel
 
-    simulations = SocialWorldModel.load(world_model, attributor).simulate(state, news)
+    simulations = SocialWorldModel.load(world_model, attributor, template).simulate(state, news)
     if as_json:
         print(json.dumps([asdict(simulation) for simulation in simulations], indent=2))
     else:

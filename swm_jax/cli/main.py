@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import typer
 
-from swm_jax.cli import commands, labelling
+from swm_jax.cli import commands, labelling, training
 from swm_jax.errors import SwmError
 
 app = typer.Typer(
@@ -22,7 +22,9 @@ _WITH_OVERRIDES = {"allow_extra_args": True, "ignore_unknown_options": True}
 app.command(context_settings=_WITH_OVERRIDES)(commands.demo)
 app.command()(labelling.label)
 app.command()(labelling.compare)
-app.command(context_settings=_WITH_OVERRIDES)(commands.train)
+app.command(context_settings=_WITH_OVERRIDES)(training.plan)
+app.command(context_settings=_WITH_OVERRIDES)(training.train)
+app.command()(training.export)
 app.command()(commands.forecast)
 app.command()(commands.simulate)
 app.command()(commands.evaluate)
@@ -44,11 +46,25 @@ def main(args: Sequence[str] | None = None) -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    if "XLA_PYTHON_CLIENT_MEM_FRACTION" not in os.environ:  # JAX refuses to have both spellings.
+        os.environ.setdefault("XLA_CLIENT_MEM_FRACTION", "0.9")  # Of a GPU. JAX's is 0.75.
     try:
         app(args, prog_name="swm")
-    except (SwmError, OSError) as error:
-        if isinstance(error, OSError):
-            remedy = "Check the path, its permissions and the free space."
-            error = SwmError(f"{error.strerror or error}. {remedy}", file=error.filename)
-        print(f"Error: {error}", file=sys.stderr)
-        sys.exit(2)
+    except SwmError as error:
+        _fail(error)
+    except OSError as error:
+        remedy = "Check the path, its permissions and the free space."
+        _fail(SwmError(f"{error.strerror or error}. {remedy}", file=error.filename))
+    except RuntimeError as error:  # JAX's own class would have to be imported.
+        if not str(error).startswith("RESOURCE_EXHAUSTED"):
+            raise
+        cause = str(error).splitlines()[0]
+        remedy = (
+            "Use more devices or a smaller model; to train, LoRA or shorter packing.row_lengths."
+        )
+        _fail(SwmError(f"A device is out of memory ({cause}). {remedy}"))
+
+
+def _fail(error: SwmError) -> None:
+    print(f"Error: {error}", file=sys.stderr)
+    sys.exit(2)

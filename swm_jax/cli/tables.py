@@ -10,6 +10,7 @@ from rich.table import Column, Table
 if TYPE_CHECKING:
     from swm_jax.inference.social_world_model import Simulation
     from swm_jax.records.types import State
+    from swm_jax.training.plan import Plan
 
 
 def print_scores(scores: dict[str, Any], shuffled: dict[str, Any] | None = None) -> None:
@@ -63,6 +64,28 @@ def print_comparison(comparison: dict[str, Any]) -> None:
         f"Top-1 agreement: {number(comparison['top_1_agreement'])}, "
         f"over the {comparison['n_attributed_by_both']} that both attribute"
     )
+
+
+def print_plan(plan: "Plan", tflops: float) -> None:
+    rows = [
+        ["Parameters", f"{plan.parameters:,}"],
+        ["Trainable", f"{plan.trainable_parameters:,}"],
+        ["Weights, gradients and moments, per device", f"{plan.state_gib_per_device:.1f} GiB"],
+        ["Worst step, per device", f"{plan.gib_per_device:.1f} GiB"],
+        ["Forecast with two such models, per device", f"{plan.forecast_gib_per_device:.1f} GiB"],
+        ["One checkpoint", f"{plan.checkpoint_gb:.1f} GB"],
+        ["Disk at its fullest, without the backbone", f"{plan.disk_gb:.1f} GB"],
+        ["Steps", number(plan.steps, ",")],
+        ["Tokens, without padding", number(plan.tokens, ",")],
+        ["Padding", number(plan.padding, ".1%")],
+        [f"Hours, if a device sustains {tflops:g} TFLOP/s", number(plan.hours, ".2f")],
+    ]
+    _print(f"{plan.backbone} in {plan.dtype}. Devices: {plan.devices}.", ["Need", "Amount"], rows)
+    print(f"Memory comes from a {plan.compiled_for.upper()} compile. An accelerator's will differ.")
+    if plan.steps is None:
+        print("Steps, tokens and time need the data. Name it with --config.data.train=FILE.")
+    elif plan.tokens_estimated:
+        print("Tokens are estimated, without the backbone's tokenizer.")
 
 
 def number(value: float | None, spec: str = ".3f") -> str:

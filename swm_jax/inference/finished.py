@@ -10,18 +10,27 @@ from swm_jax.inputs.packing import Layout, Packed
 from swm_jax.inputs.prompts import Kind
 from swm_jax.inputs.tokens import PromptEncoder, load_tokenizer
 from swm_jax.model.folder import ModelFolder
-from swm_jax.model.scoring import score_prompts
+from swm_jax.model.scoring import ROW_LENGTHS, score_prompts
 from swm_jax.model.sharding import compute_dtype
 from swm_jax.progress import Advance, no_progress
 from swm_jax.records.types import Query
 
-ROW_LENGTHS = (256, 512, 1024, 2048)
-
 
 class FinishedModel:
-    def __init__(self, folder: ModelFolder, kind: Kind, mesh: Mesh) -> None:
+    def __init__(
+        self, folder: ModelFolder, kind: Kind, mesh: Mesh, template: str | None = None
+    ) -> None:
         self.folder, self.card, self.mesh = folder, folder.card_of(kind), mesh
-        self.encoder = PromptEncoder(load_tokenizer(folder.path), self.card.prompt)
+        prompt = self.card.prompt
+        if folder.by_authors:
+            if template is None:
+                raise SwmError(
+                    "The paper's authors' code saved this model, so it expects their wording, "
+                    "which swm_jax does not ship. Write it as a template, for --template FILE.",
+                    file=folder.source,
+                )
+            prompt = prompt.model_copy(update={"template": template})
+        self.encoder = PromptEncoder(load_tokenizer(folder.tokenizer_path), prompt, kind)
         self.network = folder.load(mesh, compute_dtype())
         longest = max(ROW_LENGTHS[-1], self.card.prompt.max_tokens)
         self.layout = Layout(mesh.size, (*ROW_LENGTHS[:-1], longest))
@@ -33,8 +42,7 @@ class FinishedModel:
 
         `advance` moves on by one for each query, as the batches finish.
         """
-        null = self.card.kind == "attributor"
-        groups = [self.encoder.encode(query, null) for query in queries]
+        groups = [self.encoder.encode(query) for query in queries]
         prompts = [prompt for group in groups for prompt in group]
         self.prompt_tokens += sum(map(len, prompts))
 

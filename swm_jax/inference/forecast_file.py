@@ -31,6 +31,7 @@ def forecast_file(
     world_model: Location,
     attributor: Location | None,
     policy: NewsPolicy = DEFAULT_POLICY,
+    template: Location | None = None,
 ) -> int:
     """Forecasts with the attributor or, given none, with the posterior. Returns the row count."""
     posterior = attributor is None
@@ -38,7 +39,7 @@ def forecast_file(
         raise SwmError("This is a folder, or the input itself. Name a new file.", file=out)
     total = check_records(records, posterior)
     out.parent.mkdir(parents=True, exist_ok=True)
-    swm = SocialWorldModel.load(world_model, attributor)
+    swm = SocialWorldModel.load(world_model, attributor, template)
 
     def transitions() -> Iterator[Transition]:
         return (t for t in read_transitions(records) if not (posterior and _unlabelled(t)))
@@ -111,5 +112,5 @@ def _job_id(records: Location, swm: SocialWorldModel, policy: NewsPolicy) -> str
     """Differs whenever the rows might, so that one job never continues another's."""
     files = [path for model in swm.models for path in sorted(model.folder.path.iterdir())]
     stamps = [(str(path.resolve()), path.stat().st_mtime_ns) for path in files]
-    job = (sha256(local_file(records)), stamps, policy)
+    job = (sha256(local_file(records)), stamps, policy, [m.encoder.format for m in swm.models])
     return hashlib.sha256(repr(job).encode()).hexdigest()[:12]

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
+from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from swm_jax.errors import Location, SwmError
 from swm_jax.inference.finished import FinishedModel
 from swm_jax.inference.forecasts import posterior_forecasts, prior_forecasts, softmax
+from swm_jax.inputs.prompts import Kind, read_template
 from swm_jax.model.folder import ModelFolder
 from swm_jax.model.sharding import make_mesh
 from swm_jax.progress import Advance, no_progress
@@ -39,13 +41,24 @@ class SocialWorldModel:
         self.models = [model for model in (world_model, attributor) if model]
 
     @classmethod
-    def load(cls, world_model: Location, attributor: Location | None = None) -> Self:
-        """From folders or hub ids. Simulations and posterior forecasts need no attributor."""
+    def load(
+        cls,
+        world_model: Location,
+        attributor: Location | None = None,
+        template: Location | None = None,
+    ) -> Self:
+        """From folders or hub ids. Simulations and posterior forecasts need no attributor.
+
+        `template` is a file that words the prompts of models that the paper's authors' code saved.
+        """
+        text = read_template(Path(template)) if template else None
+        folders: dict[Kind, ModelFolder] = {"world_model": ModelFolder(world_model)}
+        if attributor:
+            folders["attributor"] = ModelFolder(attributor)
+        if text and not any(folder.by_authors for folder in folders.values()):
+            raise SwmError("These models carry their own wording. Give no template.", file=template)
         mesh = make_mesh()
-        return cls(
-            FinishedModel(ModelFolder(world_model), "world_model", mesh),
-            FinishedModel(ModelFolder(attributor), "attributor", mesh) if attributor else None,
-        )
+        return cls(*(FinishedModel(folder, kind, mesh, text) for kind, folder in folders.items()))
 
     def simulate(self, state: State, news: str | Sequence[str]) -> list[Simulation]:
         """What each headline would do on its own, if it broke halfway to the next day's price."""

@@ -30,11 +30,24 @@ class Labels(NamedTuple):
     delta: Any  # [N]
 
 
-class MicroBatch(NamedTuple):
+class Part(NamedTuple):
+    """What the devices compute at once."""
+
     rows: Rows
-    readout: np.ndarray  # Where each outcome's prompt ends in the flattened rows. [N, K]
+    readout: Any  # Where each outcome's prompt ends in the flattened rows. [N, K]
+    present: Any  # Whether the outcome's prompt is in these rows. [N, K]
+
+
+class MicroBatch(NamedTuple):
+    """Whole transitions. There is one part, unless a single transition is too large for one."""
+
+    parts: list[Part]
     labels: Labels
     real_tokens: int
+
+    @property
+    def tokens(self) -> int:
+        return sum(part.rows.tokens.size for part in self.parts)
 
 
 def stack_labels(examples: Sequence[Example], shape: tuple[int, int]) -> Labels:
@@ -57,7 +70,7 @@ def outcomes(examples: Sequence[Example]) -> int:
 
 
 def micro_batches(examples: Sequence[Example], layout: Layout, width: int) -> list[MicroBatch]:
-    """Splits a step's transitions, first fit, never parting one's prompts: they share a loss."""
+    """Splits a step's transitions, first fit. One's prompts stay together: they share a loss."""
     groups: list[list[Example]] = []
     for example in sorted(examples, key=lambda e: -sum(map(len, e.prompts))):
         group = next((g for g in groups if layout.holds(prompts_of([*g, example]))), None)
@@ -66,14 +79,21 @@ def micro_batches(examples: Sequence[Example], layout: Layout, width: int) -> li
         else:
             group.append(example)
 
-    batches = []
-    for group in groups:
-        packed = pack(prompts_of(group), layout)
-        labels = stack_labels(group, (len(examples), width))
-        readout = np.zeros(labels.prompted.shape, np.int32)
-        readout[labels.prompted] = packed.readout
-        batches.append(MicroBatch(packed.rows, readout, labels, packed.real_tokens))
-    return batches
+    return [_micro_batch(group, layout, (len(examples), width)) for group in groups]
+
+
+def _micro_batch(examples: list[Example], layout: Layout, shape: tuple[int, int]) -> MicroBatch:
+    labels, prompts = stack_labels(examples, shape), prompts_of(examples)
+    places = np.flatnonzero(labels.prompted)
+    parts, real_tokens = [], 0
+    for rows in _rows_by_batch(prompts, layout):
+        indices, packed = _pack_some(prompts, rows, layout)
+        part = Part(packed.rows, np.zeros(shape, np.int32), np.zeros(shape, bool))
+        part.readout.flat[places[indices]] = packed.readout
+        part.present.flat[places[indices]] = True
+        parts.append(part)
+        real_tokens += packed.real_tokens
+    return MicroBatch(parts, labels, real_tokens)
 
 
 @dataclass(frozen=True)
@@ -106,13 +126,20 @@ def inference_batches(
     prompts: Sequence[Prompt], layout: Layout
 ) -> Iterator[tuple[list[int], Packed]]:
     """Each batch, with the indices of the prompts in it. Every prompt is in just one."""
+    batches = grain.MapDataset.source(_rows_by_batch(prompts, layout))
+    return _prefetched(batches.map(lambda rows: _pack_some(prompts, rows, layout)))
 
-    def to_batch(rows: list[list[int]]) -> tuple[list[int], Packed]:
-        indices = [i for row in rows for i in row]
-        return indices, pack([prompts[i] for i in indices], layout)
 
-    rows = grain.MapDataset.source(assign_rows(prompts, layout.lengths[-1], layout.share))
-    return _prefetched(rows.batch(layout.rows, batch_fn=list).map(to_batch))
+def _rows_by_batch(prompts: Sequence[Prompt], layout: Layout) -> list[list[list[int]]]:
+    rows = assign_rows(prompts, layout.lengths[-1], layout.share)
+    return [rows[i : i + layout.rows] for i in range(0, len(rows), layout.rows)]
+
+
+def _pack_some(
+    prompts: Sequence[Prompt], rows: list[list[int]], layout: Layout
+) -> tuple[list[int], Packed]:
+    indices = [i for row in rows for i in row]
+    return indices, pack([prompts[i] for i in indices], layout)
 
 
 def _prefetched(dataset: grain.MapDataset) -> Iterator[Any]:

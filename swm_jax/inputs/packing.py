@@ -41,15 +41,14 @@ class Layout:
 
 
 def pack(prompts: Sequence[Prompt], layout: Layout) -> Packed:
-    """Packs into the shortest rows that will do, or else doubles the rows until all fit."""
+    """Packs prompts that the layout holds into the shortest rows that will do."""
     longest = max(map(len, prompts))
     for length in [n for n in layout.lengths if n >= longest]:
         members = assign_rows(prompts, length, layout.share)
         if len(members) <= layout.rows:
             break
     count = layout.rows
-    while count < len(members):
-        count *= 2
+    assert len(members) <= count, "Split the prompts between batches first."
 
     # Padding sees only itself.
     tokens, position = np.zeros((2, count, length), np.int32)

@@ -10,8 +10,9 @@ from tokenizers import Tokenizer
 
 from swm_jax.errors import SwmError
 from swm_jax.files import read_json
-from swm_jax.inputs.prompts import PromptFormat
+from swm_jax.inputs.prompts import Kind, PromptFormat, shown_item
 from swm_jax.records.fields import plain
+from swm_jax.records.times import iso_time
 from swm_jax.records.types import NewsItem, Query
 
 log = logging.getLogger(__name__)
@@ -34,34 +35,42 @@ def load_tokenizer(folder: Path) -> Tokenizer:
 
 
 class PromptEncoder:
-    def __init__(self, tokenizer: Tokenizer, prompt_format: PromptFormat) -> None:
-        self.tokenizer = tokenizer
-        self.format = prompt_format
+    def __init__(self, tokenizer: Tokenizer, prompt_format: PromptFormat, kind: Kind) -> None:
+        self.tokenizer, self.format, self.kind = tokenizer, prompt_format, kind
         self._shortened: Counter[str] = Counter()
 
-    def encode(self, query: Query, null: bool = False) -> list[Prompt]:
-        """One prompt for each news item and, with `null`, a last one for no news."""
-        state = self._state_text(query)
-        endings = [self._item_text(query, item, item.article[: self._cap]) for item in query.news]
-        if null:
-            endings.append(self.format.null_text())
-        # Whole prompts are tokenised, because tokens can merge across the parts' boundary.
-        encodings = self.tokenizer.encode_batch_fast([state + ending for ending in endings])
-        prompts = [encoding.ids for encoding in encodings]
+    def encode(self, query: Query) -> list[Prompt]:
+        """One prompt for each news item and, for an attributor, a last one for no news."""
+        # The rules get a fixed half, so that the state is the same before every item.
+        all_rules = plain(query.state.rules)
+        rules = self._cut(all_rules[: self._cap], self.room(query) // 2)
+        self._shortened["sets of rules"] += rules != all_rules
+
+        def text(item: NewsItem, length: int) -> str:
+            return self.format.text(self.kind, query, rules, shown_item(item, query.t, length))
+
+        texts = [text(item, self._cap) for item in query.news]
+        if self.kind == "attributor":
+            texts.append(self.format.text(self.kind, query, rules, None))
+        prompts = [encoding.ids for encoding in self.tokenizer.encode_batch_fast(texts)]
         for i, item in enumerate(query.news):
             article = item.article[: self._cap]
             while article and (excess := len(prompts[i]) - self.format.max_tokens) > 0:
                 article = self._cut(article, -excess)
-                prompts[i] = self.tokenizer.encode(
-                    state + self._item_text(query, item, article)
-                ).ids
+                prompts[i] = self.tokenizer.encode(text(item, len(article))).ids
             self._shortened["articles"] += article != item.article
+        if not all(0 < len(ids) <= self.format.max_tokens for ids in prompts):
+            raise SwmError(
+                f"It must give from 1 to {self.format.max_tokens} tokens once the article is "
+                "shortened. Show the rules only once.",
+                field="template",
+            )
         return [np.array(ids, dtype=np.int32) for ids in prompts]
 
     def room(self, query: Query) -> int:
         """The tokens left for the rules and the article. Refuses a state that leaves too few."""
-        ending = max(self.format.item_text("", 0), self.format.null_text(), key=len)
-        frame = (self.format.state_text(query, "") + ending)[: self._cap]
+        empty = shown_item(NewsItem(published_at=iso_time(query.t)), query.t, 0)
+        frame = self.format.text(self.kind, query, "", empty)[: self._cap]
         room = self.format.max_tokens - len(self.tokenizer.encode(frame))
         if room < MIN_ROOM:
             raise SwmError(
@@ -80,17 +89,6 @@ class PromptEncoder:
     @property
     def _cap(self) -> int:
         return self.format.max_tokens * MAX_CHARACTERS_PER_TOKEN
-
-    def _state_text(self, query: Query) -> str:
-        # The rules get a fixed half, so that the state is the same before every item.
-        rules = plain(query.state.rules)
-        kept = self._cut(rules[: self._cap], self.room(query) // 2)
-        self._shortened["sets of rules"] += kept != rules
-        return self.format.state_text(query, kept)
-
-    def _item_text(self, query: Query, item: NewsItem, article: str) -> str:
-        assert item.published is not None, "Undated items are never candidates."
-        return self.format.item_text(article, query.t - item.published)
 
     def _cut(self, text: str, stop: int) -> str:
         """The text of `tokens[:stop]`."""

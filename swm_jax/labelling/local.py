@@ -19,8 +19,9 @@ from swm_jax.inputs.packing import Layout
 from swm_jax.labelling import prompts
 from swm_jax.labelling.teacher import Report, Task
 from swm_jax.model.folder import ModelFolder
+from swm_jax.model.network import HEAD, merge_weights, split_weights
 from swm_jax.model.scoring import score_prompts
-from swm_jax.model.sharding import compute_dtype, make_mesh
+from swm_jax.model.sharding import compute_dtype, make_mesh, placed
 from swm_jax.net.cache import Answer, AnswerCache, cache_key
 from swm_jax.records.types import Transition
 
@@ -57,7 +58,9 @@ class LocalTeacher:
     def answer(self, tasks: Iterable[Task], cache: AnswerCache, report: Report) -> None:
         mesh = make_mesh()
         yes, no = self._folder.vocabulary_rows(self._answers)
-        network = self._folder.load(mesh, self._dtype, head=yes - no)
+        graph, weights = split_weights(self._folder.load(mesh, self._dtype))
+        head = placed((yes - no)[None], weights[HEAD].sharding)
+        network = merge_weights(graph, weights | {HEAD: head})
         pending = (task for task in tasks if not cache.get(task.key))
         while chunk := {t.key: t.prompt for t in islice(pending, PROMPTS_PER_DEVICE * mesh.size)}:
             encoded = self._format.encode(list(chunk.values()))

@@ -92,17 +92,20 @@ class Architecture(BaseModel):
             )
         return self.model_copy(update={"num_hidden_layers": count or self.num_hidden_layers})
 
-    def classifier_config(self, backbone_config: dict[str, Any]) -> dict[str, Any]:
-        """The `config.json` of a stock one-output classifier, for transformers 4 and 5."""
+    def export_config(
+        self, backbone_config: dict[str, Any], classifier: bool, dtype: str
+    ) -> dict[str, Any]:
+        """The `config.json` of a one-output classifier or a decoder, for transformers 4 and 5."""
         rope = self.rope_parameters.model_dump(exclude_unset=True)
+        task = "ForSequenceClassification" if classifier else "Model"
         config: dict[str, Any] = backbone_config | {
-            "architectures": [f"{FAMILIES[self.model_type]}ForSequenceClassification"],
+            "architectures": [FAMILIES[self.model_type] + task],
             "num_hidden_layers": self.num_hidden_layers,
             "id2label": {"0": "LABEL_0"},
             "label2id": {"LABEL_0": 0},
             "problem_type": "regression",
-            "dtype": "float32",
-            "torch_dtype": "float32",
+            "dtype": dtype,
+            "torch_dtype": dtype,
             "rope_parameters": rope,
             "rope_theta": rope["rope_theta"],
             "rope_scaling": None if rope["rope_type"] == "default" else rope,

@@ -5,13 +5,9 @@ from datetime import date
 from pydantic import BaseModel, ConfigDict, PositiveFloat
 
 from swm_jax.inputs.prompts import Kind, PromptFormat
+from swm_jax.model.network import Head
 
 FORMAT_VERSION = 1
-
-RELEASE_DATES = {
-    **{f"Qwen/Qwen3-{size}": date(2025, 4, 29) for size in ("0.6B", "1.7B", "4B", "8B")},
-    **{f"HuggingFaceTB/SmolLM2-{s}-Instruct": date(2024, 11, 1) for s in ("135M", "360M", "1.7B")},
-}
 
 
 class Card(BaseModel):
@@ -19,6 +15,7 @@ class Card(BaseModel):
 
     format_version: int = FORMAT_VERSION
     kind: Kind
+    head: Head = "linear"
     prompt: PromptFormat
     temperature: PositiveFloat = 1.0  # Divides an attributor's outputs before the softmax.
     backbone: str

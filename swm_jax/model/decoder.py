@@ -1,10 +1,12 @@
 """The Qwen3 decoder. Qwen2 and Llama are the same but for biases and the query/key norms.
 
 Weights keep their Hugging Face names and layout, so loading and export rename and transpose
-nothing. They start at zero, since they always come from a file.
+nothing. They are declared as zeros, and get their values when they are loaded.
 
 Axes: R rows, T tokens, D hidden size.
 """
+
+from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
@@ -14,17 +16,37 @@ from jax.typing import DTypeLike
 from swm_jax.inputs.packing import Rows
 from swm_jax.model.architecture import Architecture
 from swm_jax.model.attention import rotary_angles, rotate, trie_attention
-from swm_jax.model.sharding import BY_ROW, gathered
+from swm_jax.model.sharding import gathered, looked_up
+
+
+@dataclass(frozen=True)
+class Lora:
+    """A low-rank change to each layer's matrices: W + scale · B A."""
+
+    rank: int
+    scale: float
 
 
 class Linear(nnx.Module):
-    def __init__(self, inputs: int, outputs: int, bias: bool = False) -> None:
+    def __init__(
+        self, inputs: int, outputs: int, bias: bool = False, lora: Lora | None = None
+    ) -> None:
         self.weight = nnx.Param(jnp.zeros((outputs, inputs)))
         self.bias = nnx.Param(jnp.zeros(outputs)) if bias else None
+        self.lora = lora
+        if lora:
+            self.lora_a = nnx.Param(jnp.zeros((lora.rank, inputs)))
+            self.lora_b = nnx.Param(jnp.zeros((outputs, lora.rank)))
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        y = jnp.einsum("RTI,OI->RTO", x, gathered(self.weight[...], x.dtype))
+        y = _product(x, self.weight[...])
+        if self.lora:
+            y += _product(_product(x, self.lora_a[...]) * self.lora.scale, self.lora_b[...])
         return y if self.bias is None else y + self.bias[...].astype(x.dtype)
+
+
+def _product(x: jax.Array, weight: jax.Array) -> jax.Array:
+    return jnp.einsum("RTI,OI->RTO", x, gathered(weight, x.dtype))
 
 
 class RMSNorm(nnx.Module):
@@ -42,18 +64,18 @@ class Embedding(nnx.Module):
     def __init__(self, vocab_size: int, size: int) -> None:
         self.weight = nnx.Param(jnp.zeros((vocab_size, size)))
 
-    def __call__(self, tokens: jax.Array) -> jax.Array:
-        return self.weight[...].at[tokens].get(out_sharding=BY_ROW)
+    def __call__(self, tokens: jax.Array, dtype: DTypeLike) -> jax.Array:
+        return looked_up(self.weight[...], tokens, dtype)
 
 
 class Attention(nnx.Module):
-    def __init__(self, arch: Architecture) -> None:
+    def __init__(self, arch: Architecture, lora: Lora | None) -> None:
         self.groups, self.head_dim = arch.num_key_value_heads, arch.head_dim
         q_size, kv_size = arch.num_attention_heads * arch.head_dim, self.groups * arch.head_dim
-        self.q_proj = Linear(arch.hidden_size, q_size, arch.qkv_bias)
-        self.k_proj = Linear(arch.hidden_size, kv_size, arch.qkv_bias)
-        self.v_proj = Linear(arch.hidden_size, kv_size, arch.qkv_bias)
-        self.o_proj = Linear(q_size, arch.hidden_size, arch.output_bias)
+        self.q_proj = Linear(arch.hidden_size, q_size, arch.qkv_bias, lora)
+        self.k_proj = Linear(arch.hidden_size, kv_size, arch.qkv_bias, lora)
+        self.v_proj = Linear(arch.hidden_size, kv_size, arch.qkv_bias, lora)
+        self.o_proj = Linear(q_size, arch.hidden_size, arch.output_bias, lora)
         self.q_norm = RMSNorm(arch.head_dim, arch.rms_norm_eps) if arch.qk_norm else None
         self.k_norm = RMSNorm(arch.head_dim, arch.rms_norm_eps) if arch.qk_norm else None
 
@@ -69,21 +91,21 @@ class Attention(nnx.Module):
 
 
 class MLP(nnx.Module):
-    def __init__(self, arch: Architecture) -> None:
-        self.gate_proj = Linear(arch.hidden_size, arch.intermediate_size, arch.mlp_bias)
-        self.up_proj = Linear(arch.hidden_size, arch.intermediate_size, arch.mlp_bias)
-        self.down_proj = Linear(arch.intermediate_size, arch.hidden_size, arch.mlp_bias)
+    def __init__(self, arch: Architecture, lora: Lora | None) -> None:
+        self.gate_proj = Linear(arch.hidden_size, arch.intermediate_size, arch.mlp_bias, lora)
+        self.up_proj = Linear(arch.hidden_size, arch.intermediate_size, arch.mlp_bias, lora)
+        self.down_proj = Linear(arch.intermediate_size, arch.hidden_size, arch.mlp_bias, lora)
 
     def __call__(self, x: jax.Array) -> jax.Array:
         return self.down_proj(jax.nn.silu(self.gate_proj(x)) * self.up_proj(x))
 
 
 class Layer(nnx.Module):
-    def __init__(self, arch: Architecture) -> None:
+    def __init__(self, arch: Architecture, lora: Lora | None) -> None:
         self.input_layernorm = RMSNorm(arch.hidden_size, arch.rms_norm_eps)
-        self.self_attn = Attention(arch)
+        self.self_attn = Attention(arch, lora)
         self.post_attention_layernorm = RMSNorm(arch.hidden_size, arch.rms_norm_eps)
-        self.mlp = MLP(arch)
+        self.mlp = MLP(arch, lora)
 
     def __call__(self, x: jax.Array, angles: jax.Array, end: jax.Array) -> jax.Array:
         x += self.self_attn(self.input_layernorm(x), angles, end)
@@ -91,11 +113,13 @@ class Layer(nnx.Module):
 
 
 class Decoder(nnx.Module):
-    def __init__(self, arch: Architecture, dtype: DTypeLike, remat: bool) -> None:
+    def __init__(
+        self, arch: Architecture, dtype: DTypeLike, remat: bool, lora: Lora | None
+    ) -> None:
         self.arch, self.dtype, self.remat = arch, dtype, remat
         self.embed_tokens = Embedding(arch.vocab_size, arch.hidden_size)
         # One layer whose weights have a leading axis of layers, so that it compiles once.
-        self.layers = nnx.vmap(lambda: Layer(arch), axis_size=arch.num_hidden_layers)()
+        self.layers = nnx.vmap(lambda: Layer(arch, lora), axis_size=arch.num_hidden_layers)()
         self.norm = RMSNorm(arch.hidden_size, arch.rms_norm_eps)
 
     def __call__(self, rows: Rows) -> jax.Array:
@@ -106,7 +130,7 @@ class Decoder(nnx.Module):
         def layer(x: jax.Array, weights: nnx.State) -> tuple[jax.Array, None]:
             return nnx.merge(graph, weights)(x, angles, rows.end), None
 
-        x = self.embed_tokens(rows.tokens).astype(self.dtype)
+        x = self.embed_tokens(rows.tokens, self.dtype)
         # Accelerators round the operands of fp32 products unless told not to.
         with jax.default_matmul_precision("float32" if self.dtype == jnp.float32 else "default"):
             x, _ = jax.lax.scan(jax.checkpoint(layer) if self.remat else layer, x, stacked)

@@ -1,5 +1,7 @@
 """A decoder with a scalar head. The world model is one of these, and the attributor another."""
 
+from typing import Any, Literal
+
 import jax
 import jax.numpy as jnp
 from flax import nnx, traverse_util
@@ -7,23 +9,44 @@ from jax.typing import DTypeLike
 
 from swm_jax.inputs.packing import Rows
 from swm_jax.model.architecture import Architecture
-from swm_jax.model.decoder import Decoder, Linear
+from swm_jax.model.decoder import Decoder, Linear, Lora
 from swm_jax.model.sharding import gathered
 
-Weights = dict[str, jax.Array]  # By Hugging Face name, less the layer's number.
+# Arrays, or only their shapes, by Hugging Face name less the layer's number.
+Weights = dict[str, Any]
+Head = Literal["linear", "mlp"]
 
 HEAD = "score.weight"
 EMBEDDINGS = "model.embed_tokens.weight"
 LAYERS = "model.layers."
 
 
+class MLPHead(nnx.Module):
+    """The authors' head, without its dropout."""
+
+    def __init__(self, size: int) -> None:
+        width = max(256, size // 4)
+        self.first = Linear(size, width, bias=True)
+        self.second = Linear(width, 64, bias=True)
+        self.last = Linear(64, 1, bias=True)
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        return self.last(jax.nn.relu(self.second(jax.nn.relu(self.first(x)))))
+
+
 class Network(nnx.Module):
     def __init__(
-        self, arch: Architecture, dtype: DTypeLike, output_scale: float = 1.0, remat: bool = False
+        self,
+        arch: Architecture,
+        dtype: DTypeLike,
+        output_scale: float = 1.0,
+        remat: bool = False,
+        head: Head = "linear",
+        lora: Lora | None = None,
     ) -> None:
-        self.model = Decoder(arch, dtype, remat)
-        self.score = Linear(arch.hidden_size, 1)
-        self.output_scale = output_scale
+        self.model = Decoder(arch, dtype, remat, lora)
+        self.score = MLPHead(arch.hidden_size) if head == "mlp" else Linear(arch.hidden_size, 1)
+        self.output_scale, self.head, self.lora = output_scale, head, lora
 
     def __call__(self, rows: Rows) -> jax.Array:
         """The head's value at every token, in fp32, flattened for readout indices. [R * T]"""
@@ -31,6 +54,19 @@ class Network(nnx.Module):
         with jax.default_matmul_precision("float32"):
             values = self.score(hidden) * self.output_scale
         return gathered(values, jnp.float32).reshape(-1)
+
+
+def in_head(name: str) -> bool:
+    return name.startswith("score.")
+
+
+def in_last_layer(name: str) -> bool:
+    """The head's last layer starts at zero, and its stored weights include the output scale."""
+    return name == HEAD or name.startswith("score.last.")
+
+
+def in_lora(name: str) -> bool:
+    return name.endswith((".lora_a", ".lora_b"))
 
 
 def split_weights(network: Network) -> tuple[nnx.GraphDef, Weights]:

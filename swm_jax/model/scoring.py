@@ -12,10 +12,18 @@ from swm_jax.inputs.tokens import Prompt
 from swm_jax.model.network import Network
 from swm_jax.model.sharding import shard_rows
 
+ROW_LENGTHS = (256, 512, 1024, 2048)  # For finished models.
+
 
 @jax.jit
-def _forward(network: Network, rows: Rows) -> jax.Array:
+def forward(network: Network, rows: Rows) -> jax.Array:
     return network(rows)
+
+
+def score_rows(network: Network, rows: Rows, mesh: Mesh) -> np.ndarray:
+    """The output at every token, on every host. [R * T]"""
+    with jax.set_mesh(mesh):
+        return np.asarray(forward(network, shard_rows(rows, mesh)))
 
 
 def score_prompts(
@@ -28,8 +36,6 @@ def score_prompts(
     """One output for each prompt, in order. `on_batch` is told of each finished batch."""
     outputs = np.zeros(len(prompts))
     for indices, packed in inference_batches(prompts, layout):
-        with jax.set_mesh(mesh):
-            values = _forward(network, shard_rows(packed.rows, mesh))
-        outputs[indices] = np.asarray(values)[packed.readout]
+        outputs[indices] = score_rows(network, packed.rows, mesh)[packed.readout]
         on_batch(packed)
     return outputs

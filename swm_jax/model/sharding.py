@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax.experimental import mesh_utils
 from jax.sharding import AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 from jax.typing import DTypeLike
@@ -20,11 +22,18 @@ def make_mesh(replicas: int = 1, devices: Sequence[jax.Device] | None = None) ->
     if len(devices) % replicas:
         raise SwmError(f"Must divide the number of devices, {len(devices)}.", field="replicas")
     # With explicit axes, gradients and Adam moments inherit their weight's sharding.
-    return jax.make_mesh(
-        (replicas, len(devices) // replicas),
-        ("data", "fsdp"),
-        axis_types=(AxisType.Explicit, AxisType.Explicit),
-        devices=devices,
+    explicit = (AxisType.Explicit, AxisType.Explicit)
+    return Mesh(device_grid(devices, replicas), ("data", "fsdp"), axis_types=explicit)
+
+
+def device_grid(devices: Sequence[jax.Device], replicas: int) -> np.ndarray:
+    """Keeps each replica's devices close. `jax.make_mesh` would refuse several GPU nodes."""
+    shape = (replicas, len(devices) // replicas)
+    slices = {device: getattr(device, "slice_index", 0) for device in devices}
+    if devices[0].platform == "tpu" and len(set(slices.values())) == 1:
+        return mesh_utils.create_device_mesh(shape, devices, allow_split_physical_axes=True)
+    return np.array(sorted(devices, key=lambda d: (slices[d], d.process_index, d.id))).reshape(
+        shape
     )
 
 
@@ -43,10 +52,22 @@ def weight_sharding(shape: tuple[int, ...], stacked: bool, mesh: Mesh) -> NamedS
     return NamedSharding(mesh, P(*[None] * even[-1], "fsdp"))
 
 
+def looked_up(table: jax.Array, tokens: jax.Array, dtype: DTypeLike) -> jax.Array:
+    """`table[tokens]`, split by row. Only the vectors travel, in `dtype`, and never the table."""
+    by_feature = P("data", None, jax.typeof(table).sharding.spec[-1])
+    vectors = table.at[jax.sharding.reshard(tokens, P("data"))].get(out_sharding=by_feature)
+    return jax.sharding.reshard(vectors.astype(dtype), BY_ROW)
+
+
 def gathered(array: jax.Array, dtype: DTypeLike) -> jax.Array:
     """The whole array on every device. The cast comes first, so that bf16 is what travels."""
     return jax.sharding.reshard(array.astype(dtype), P())
 
 
+def placed(array: np.ndarray, sharding: NamedSharding) -> jax.Array:
+    """Each host hands its devices their part of an array that all hosts have."""
+    return jax.make_array_from_callback(array.shape, sharding, lambda index: array[index])
+
+
 def shard_rows(rows: Rows, mesh: Mesh) -> Rows:
-    return jax.device_put(rows, NamedSharding(mesh, BY_ROW))
+    return Rows(*(placed(array, NamedSharding(mesh, BY_ROW)) for array in rows))

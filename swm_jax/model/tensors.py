@@ -1,21 +1,20 @@
 """Weights in safetensors files. Our stacked layers are one tensor a layer there."""
 
+import hashlib
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import jax
 import numpy as np
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save_file
 
 from swm_jax.errors import SwmError
-from swm_jax.files import read_json, write_json
-from swm_jax.model.network import HEAD, LAYERS, Weights
+from swm_jax.files import read_json
+from swm_jax.model.network import LAYERS
 
 SINGLE = "model.safetensors"
 INDEX = "model.safetensors.index.json"
-SHARD_BYTES = 4 * 2**30
 
 # The vocabulary head has no use here, and rotary frequencies are computed afresh.
 _UNUSED = re.compile(r"lm_head\.weight|.*\.rotary_emb\.inv_freq")
@@ -82,6 +81,16 @@ class TensorFiles:
 
         return jax.make_array_from_callback(like.shape, like.sharding, shard)
 
+    def fingerprint(self) -> str:
+        """Tells one set of weights from another by samples, without reading them all."""
+        digest = hashlib.sha256()
+        for path in sorted({path for path, _ in self._homes.values()}):
+            with path.open("rb") as file:
+                for i in range(64):
+                    file.seek(i * path.stat().st_size // 64)
+                    digest.update(file.read(2**16))
+        return digest.hexdigest()
+
     def rows(self, name: str, indices: Sequence[int]) -> np.ndarray:
         """A few rows of a matrix, in fp32."""
         if name not in self._homes:
@@ -97,33 +106,3 @@ class TensorFiles:
     def _error(self, name: str, problem: str) -> SwmError:
         remedy = "Use an unquantised model's own config and weights."
         return SwmError(f"{problem} {remedy}", file=self.folder, field=name)
-
-
-def save_tensors(folder: Path, weights: Weights, output_scale: float) -> None:
-    """Writes fp32 files of about `SHARD_BYTES`, with the output scale folded into the head."""
-    shards = list(_shards(weights))
-    weight_map = {}
-    for number, names in enumerate(shards, start=1):
-        file = f"model-{number:05d}-of-{len(shards):05d}.safetensors" if shards[1:] else SINGLE
-        tensors: dict[str, np.ndarray] = {}
-        for name in names:
-            # The library silently scrambles an array that is not contiguous.
-            array = np.ascontiguousarray(weights[name], dtype=np.float32)
-            array = array * np.float32(output_scale) if name == HEAD else array
-            parts = array if name.startswith(LAYERS) else [array]
-            tensors.update(zip(file_names(name, array.shape), parts, strict=True))
-        save_file(tensors, folder / file, metadata={"format": "pt"})
-        weight_map.update(dict.fromkeys(tensors, file))
-    if shards[1:]:
-        total = sum(4 * weight.size for weight in weights.values())
-        write_json(folder / INDEX, {"metadata": {"total_size": total}, "weight_map": weight_map})
-
-
-def _shards(weights: Weights) -> Iterator[list[str]]:
-    names: list[str] = []
-    for name in weights:
-        if names and sum(4 * weights[n].size for n in [*names, name]) > SHARD_BYTES:
-            yield names
-            names = []
-        names.append(name)
-    yield names

@@ -1,5 +1,8 @@
 """The state of a run in progress. Orbax keeps the latest step and the best one."""
 
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -7,80 +10,79 @@ import jax
 import orbax.checkpoint as ocp
 
 from swm_jax.errors import SwmError
-from swm_jax.files import read_versioned, write_json
-from swm_jax.training.config import TrainConfig
-from swm_jax.training.config_files import flatten
 from swm_jax.training.step import Learner
 
-FORMAT_VERSION = 1
-
-# These do not change what is learned. Data files are compared by content, not by name.
-_FREE_TO_CHANGE = ("packing.", "replicas", "network.remat", "checkpoint_every")
+FOLDER = "checkpoints"
+SAVE_SECONDS = 6 * 3600  # Orbax would give up after 20 minutes, and 91 GB can take longer.
+MOST_ON_DISK = 3  # The best, the latest, and one that is being written.
 
 
 class Checkpoints:
-    def __init__(self, workdir: Path) -> None:
-        self._run_file = workdir / "run.json"
+    """Saves in the background. Every host must make every call."""
+
+    def __init__(self, workdir: Path, read_only: bool = False) -> None:
         policies = ocp.checkpoint_managers
-        best = policies.BestN(get_metric_fn=_valid_loss, reverse=True, n=1)
-        options = ocp.CheckpointManagerOptions(
-            best_fn=_valid_loss,
-            best_mode="min",
-            preservation_policy=policies.AnyPreservationPolicy([policies.LatestN(1), best]),
-            cleanup_tmp_directories=True,
+        # A kill can leave a step half deleted, and so without metrics.
+        best = policies.BestN(
+            get_metric_fn=_rank, reverse=True, n=1, keep_checkpoints_without_metrics=False
         )
-        self._manager = ocp.CheckpointManager((workdir / "checkpoints").resolve(), options=options)
+        keep = policies.AnyPreservationPolicy([policies.LatestN(1), best])
+        options = ocp.CheckpointManagerOptions(
+            best_fn=_rank,
+            best_mode="min",
+            preservation_policy=None if read_only else keep,
+            cleanup_tmp_directories=not read_only,
+            create=not read_only,
+            async_options=ocp.AsyncOptions(timeout_secs=SAVE_SECONDS),
+        )
+        self._manager = ocp.CheckpointManager((workdir / FOLDER).resolve(), options=options)
 
     @property
     def latest(self) -> int:
         return self._manager.latest_step() or 0
 
-    def best(self) -> tuple[int, float]:
-        """The step with the lowest validation loss, and that loss."""
-        self._manager.wait_until_finished()
-        step = self._manager.best_step()
-        return step, _valid_loss(self._manager.metrics(step))
+    @property
+    def best(self) -> int:
+        """The step with the lowest validation loss."""
+        return self._manager.best_step() or 0
 
-    def claim(self, config: TrainConfig, data_sha256: dict[str, tuple[str, ...]]) -> None:
-        """Records whose checkpoints these are, and refuses to continue those of another run."""
-        settings = flatten(config.model_dump(mode="json"))
-        settings |= {key: list(hashes) for key, hashes in data_sha256.items()}
-        if self.latest:
-            saved = read_versioned(self._run_file, FORMAT_VERSION)["settings"]
-            for key, value in settings.items():
-                if saved.get(key, value) != value and not key.startswith(_FREE_TO_CHANGE):
-                    was = "other data" if key in data_sha256 else repr(saved[key])
-                    raise SwmError(
-                        f"The run in this folder began with {was}. Go back to that to continue "
-                        "it, or start anew in another folder.",
-                        file=self._run_file.parent,
-                        field=key,
-                    )
-        write_json(self._run_file, {"format_version": FORMAT_VERSION, "settings": settings})
+    def valid_loss(self, step: int) -> float | None:
+        self.wait()
+        return self._manager.metrics(step)["valid_loss"]
 
-    def save(self, step: int, learner: Learner, valid_loss: float) -> None:
-        items = {name: ocp.args.StandardSave(tree) for name, tree in _state(learner).items()}
-        self._manager.save(
-            step, args=ocp.args.Composite(**items), metrics={"valid_loss": valid_loss}
-        )
+    def save(self, step: int, learner: Learner, valid_loss: float | None) -> None:
+        """A step that was not validated loses to any that was."""
+        state = {"weights": learner.weights, "optimizer": learner.optimizer_state}
+        items = ocp.args.Composite(**{k: ocp.args.StandardSave(v) for k, v in state.items()})
+        with self._explained("write"):
+            self._manager.save(step, args=items, metrics={"valid_loss": valid_loss}, force=True)
 
-    def restore(self, step: int, learner: Learner) -> None:
-        """Replaces the learner's state, keeping its shardings."""
-        items = {
-            name: ocp.args.StandardRestore(jax.tree.map(ocp.utils.to_shape_dtype_struct, tree))
-            for name, tree in _state(learner).items()
-        }
-        learner.weights, learner.optimizer_state = {}, None  # Two copies might not fit.
-        restored = self._manager.restore(step, args=ocp.args.Composite(**items))
-        learner.weights, learner.optimizer_state = restored["weights"], restored["optimizer"]
+    def restore(self, step: int, item: str, like: Any) -> Any:
+        """The "weights" or the "optimizer", sharded as `like` is, whatever mesh saved them."""
+        self.wait()
+        target = ocp.args.StandardRestore(jax.tree.map(ocp.utils.to_shape_dtype_struct, like))
+        with self._explained("read"):
+            return self._manager.restore(step, args=ocp.args.Composite(**{item: target}))[item]
+
+    def wait(self) -> None:
+        with self._explained("write"):
+            self._manager.wait_until_finished()
 
     def close(self) -> None:
-        self._manager.close()
+        with self._explained("write"):
+            self._manager.close()
+
+    @contextmanager
+    def _explained(self, verb: str) -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, OSError) as error:  # TensorStore raises the first for a full disk.
+            raise SwmError(
+                f"Cannot {verb} a checkpoint ({str(error)[:300]}). Check the disk and its free "
+                "space, and run the same command again.",
+                file=self._manager.directory,
+            ) from None
 
 
-def _state(learner: Learner) -> dict[str, Any]:
-    return {"weights": learner.weights, "optimizer": learner.optimizer_state}
-
-
-def _valid_loss(metrics: dict[str, float]) -> float:
-    return metrics["valid_loss"]
+def _rank(metrics: dict[str, float | None]) -> float:
+    return math.inf if metrics["valid_loss"] is None else metrics["valid_loss"]

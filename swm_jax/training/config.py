@@ -49,6 +49,9 @@ class DataConfig(Settings):
 class NetworkConfig(Settings):
     layers: PositiveInt | None = None  # Keep only the first N.
     freeze_embeddings: bool = False
+    head: Literal["linear", "mlp"] = "linear"  # A finished model keeps its own.
+    lora_rank: NonNegativeInt = 0  # Above 0, only the head and adapters of this rank train.
+    lora_scale: PositiveFloat = 2.0  # LoRA's alpha divided by its rank.
     output_scale: PositiveFloat = 1.0  # A power of two folds into the exported head exactly.
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"  # Auto is bf16 except on a CPU.
     remat: bool = True  # Recompute each layer in the backward pass, to save memory.
@@ -88,6 +91,8 @@ class TrainConfig(Settings):
     max_steps: PositiveInt | None = None  # If set, the run's length, in place of `epochs`.
     checkpoint_every: PositiveInt = 50  # Each checkpoint is validated.
     replicas: PositiveInt = 1  # Copies of the weights. 1 shards them over all devices.
+    export_dtype: Literal["float32", "bfloat16"] = "float32"  # The head is always fp32.
+    preflight: bool = True  # Check the memory and the disk before fetching any weight.
     prompt: PromptFormat
     data: DataConfig = DataConfig()
     network: NetworkConfig = NetworkConfig()

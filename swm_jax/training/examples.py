@@ -1,17 +1,42 @@
 """Transitions as examples, tokenised once before training starts."""
 
 import logging
+import math
 from collections import Counter
+from dataclasses import dataclass
+
+from tokenizers import Tokenizer
 
 from swm_jax.errors import SwmError, located
 from swm_jax.inputs.batches import Example, Pool
 from swm_jax.inputs.tokens import PromptEncoder
 from swm_jax.progress import progress
 from swm_jax.records.candidates import report_dropped
-from swm_jax.training.objectives import Objective
-from swm_jax.training.splits import Entry
+from swm_jax.training.config import TrainConfig
+from swm_jax.training.objectives import Objective, make_objective
+from swm_jax.training.splits import Entry, Splits
 
 log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Course:
+    """All that a run will train and validate on. Every host works out the same one."""
+
+    pools: list[Pool]
+    valid: list[Example]
+    steps: int
+
+
+def make_course(config: TrainConfig, splits: Splits, tokenizer: Tokenizer) -> Course:
+    objective = make_objective(config)
+    encoder = PromptEncoder(tokenizer, config.prompt, config.kind)
+    examples = make_examples(splits.train, objective, encoder, "data.train")
+    valid = make_examples(splits.valid, objective, encoder, "data.valid")
+    pools = balance(examples, config.data.null_ratio)
+    per_epoch = sum(pool.per_epoch for pool in pools)
+    steps = config.max_steps or math.ceil(config.epochs * per_epoch / config.batch_size)
+    return Course(pools, valid, steps)
 
 
 def make_examples(
@@ -26,7 +51,7 @@ def make_examples(
             if lesson.indices and transition.delta is not None:
                 query = transition.query.only(lesson.indices)
                 with located(file, line):
-                    prompts = encoder.encode(query, objective.prompts_null)
+                    prompts = encoder.encode(query)
                 examples.append(
                     Example(prompts, lesson.posterior, transition.delta, lesson.attributed)
                 )

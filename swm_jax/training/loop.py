@@ -3,88 +3,114 @@
 import logging
 import math
 import time
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 from jax.sharding import Mesh
 
 from swm_jax.errors import Location, SwmError
-from swm_jax.inputs.batches import Example, Pool, training_batches
-from swm_jax.inputs.packing import Layout
-from swm_jax.inputs.tokens import PromptEncoder, load_tokenizer
-from swm_jax.model.card import RELEASE_DATES, Card
-from swm_jax.model.folder import ModelFolder, export
-from swm_jax.model.network import EMBEDDINGS
-from swm_jax.model.sharding import compute_dtype, make_mesh
+from swm_jax.files import locked, remove_leftovers
+from swm_jax.inputs.batches import training_batches
+from swm_jax.inputs.tokens import load_tokenizer
+from swm_jax.model import hosts
+from swm_jax.model.export import check_replaceable
+from swm_jax.model.folder import ModelFolder
+from swm_jax.model.sharding import make_mesh
 from swm_jax.progress import progress
-from swm_jax.records.times import day_of
+from swm_jax.training import preflight, run_file
 from swm_jax.training.checkpoints import Checkpoints
 from swm_jax.training.config import TrainConfig
-from swm_jax.training.examples import balance, make_examples
+from swm_jax.training.examples import Course, make_course
+from swm_jax.training.export_run import export_step
+from swm_jax.training.learners import make_blueprint, make_layout, make_learner
 from swm_jax.training.metrics_log import MetricsLog
-from swm_jax.training.objectives import Objective, make_objective
-from swm_jax.training.optimizer import learning_rate, make_optimizer
-from swm_jax.training.splits import Splits, read_splits
+from swm_jax.training.optimizer import learning_rate
+from swm_jax.training.run_file import RunFile
+from swm_jax.training.signals import deferred_signals
+from swm_jax.training.splits import read_splits
 from swm_jax.training.step import Learner
 
 log = logging.getLogger(__name__)
 
 
 def train(config: TrainConfig, workdir: Location) -> Path:
-    """Trains, and exports the step with the lowest validation loss. Returns the model's folder."""
-    workdir = Path(workdir)
-    mesh = make_mesh(config.replicas)
-    splits = read_splits(config.data)  # Before any download: bad data should fail at once.
-    backbone = ModelFolder(config.backbone)
-    card = _card(config, splits, backbone)
+    """Trains, and exports the step with the lowest validation loss. Returns the model's folder.
 
-    with closing(Checkpoints(workdir)) as checkpoints:
-        checkpoints.claim(config, splits.sha256)
-        objective = make_objective(config)
-        encoder = PromptEncoder(load_tokenizer(backbone.path), config.prompt)
-        examples = make_examples(splits.train, objective, encoder, "data.train")
-        valid = make_examples(splits.valid, objective, encoder, "data.valid")
-        pools = balance(examples, config.data.null_ratio)
-        per_epoch = sum(pool.per_epoch for pool in pools)
-        steps = config.max_steps or math.ceil(config.epochs * per_epoch / config.batch_size)
+    Every host makes this call. All that can be checked is checked before the weights are fetched.
+    """
+    workdir, mesh = Path(workdir), make_mesh(config.replicas)
+    out = workdir / "model"
+    with ExitStack() as stack:
+        with hosts.together():
+            splits = read_splits(config.data)
+            check_replaceable(out)
+        hosts.on_first(lambda: stack.enter_context(locked(workdir / run_file.NAME)))
+        hosts.on_first(lambda: remove_leftovers(out))
+        if config.preflight:
+            preflight.check(config, len(splits.train), workdir, mesh)
 
-        learner = _learner(config, backbone, objective, mesh, steps)
-        if checkpoints.latest:
-            log.info("Continuing from step %d of %d.", checkpoints.latest, steps)
-            checkpoints.restore(checkpoints.latest, learner)
-        with closing(MetricsLog(workdir, checkpoints.latest)) as metrics:
-            _run_steps(config, learner, pools, valid, steps, checkpoints, metrics)
+        checkpoints = stack.enter_context(closing(Checkpoints(workdir)))
+        with hosts.together():
+            if not checkpoints.latest and any(out.glob("*")):
+                raise SwmError(
+                    "A new run would replace this. Move it, or change --workdir.", file=out
+                )
+            backbone = ModelFolder(config.backbone)
+            course = make_course(config, splits, load_tokenizer(backbone.tokenizer_path))
+            run = RunFile.of(config, splits, backbone)
+            if checkpoints.latest:
+                run.check_same_run(workdir)
+        hosts.on_first(lambda: run.write(workdir))
+        with hosts.together():  # So all hosts have one folder, one config and one data set.
+            run.check_same_run(workdir)
 
-        step, valid_loss = checkpoints.best()
-        checkpoints.restore(step, learner)
-    card = card.model_copy(update={"step": step, "valid_loss": valid_loss})
-    export(learner.network, card, backbone, workdir / "model")
-    log.info("Exported step %d, whose validation loss of %.4g was the lowest.", step, valid_loss)
-    return workdir / "model"
+        if checkpoints.latest < course.steps:
+            with (
+                closing(MetricsLog(workdir, checkpoints.latest)) as metrics,
+                closing(_learner(run, course, checkpoints, mesh)) as learner,
+            ):
+                _run_steps(config, course, learner, checkpoints, metrics)
+        export_step(run, checkpoints, checkpoints.best, out, config.export_dtype, mesh)
+    return out
+
+
+def _learner(run: RunFile, course: Course, checkpoints: Checkpoints, mesh: Mesh) -> Learner:
+    config, start = run.config, checkpoints.latest
+    with hosts.together():
+        backbone = ModelFolder(run.backbone)
+        blueprint = make_blueprint(config, backbone)
+        platform = mesh.devices.flat[0].device_kind
+        log.info("Loading onto %d × %s, to compute in %s.", mesh.size, platform, blueprint.dtype)
+        _, shapes = blueprint.outline(mesh)
+        unsaved = {name: w for name, w in shapes.items() if not start or blueprint.is_frozen(name)}
+        weights = backbone.read(blueprint, unsaved, mesh, config.seed)
+    learner = make_learner(config, blueprint, mesh, course.steps, weights)
+    if start:
+        log.info("Continuing from step %d of %d.", start, course.steps)
+        learner.weights = checkpoints.restore(start, "weights", learner.weights)
+        learner.optimizer_state = checkpoints.restore(start, "optimizer", learner.optimizer_state)
+    return learner
 
 
 def _run_steps(
     config: TrainConfig,
+    course: Course,
     learner: Learner,
-    pools: list[Pool],
-    valid: list[Example],
-    steps: int,
     checkpoints: Checkpoints,
     metrics: MetricsLog,
 ) -> None:
-    packing, start = config.packing, checkpoints.latest
-    rows = packing.rows_per_device * learner.mesh.size
-    layout = Layout(rows, tuple(sorted(packing.row_lengths)), packing.share_prefixes)
+    start, steps, layout = checkpoints.latest, course.steps, make_layout(config, learner.mesh)
 
     def validate(step: int) -> float:
-        valid_loss = learner.mean_loss(valid, layout)
+        valid_loss = learner.mean_loss(course.valid, layout)
         _stop_unless_finite(step, checkpoints, valid_loss)
         metrics.write(step, valid_loss=valid_loss)
         log.info("Step %d of %d: validation loss %.4g.", step, steps, valid_loss)
         return valid_loss
 
-    stream = training_batches(pools, layout, config.batch_size, config.seed, range(start, steps))
-    with progress("Training", steps, start) as advance:
+    remaining = range(start, steps)
+    stream = training_batches(course.pools, layout, config.batch_size, config.seed, remaining)
+    with deferred_signals() as told_to_stop, progress("Training", steps, start) as advance:
         if start == 0:
             validate(0)  # The mark to beat: persistence, or equal weights.
         for step, batches in enumerate(stream, start + 1):
@@ -98,15 +124,25 @@ def _run_steps(
                 loss=loss,
                 gradient_norm=gradient_norm,
                 learning_rate=float(learning_rate(config.optimizer, steps, step - 1)),
+                tokens=tokens,
                 tokens_per_second=speed,
-                padding=1 - tokens / sum(batch.rows.tokens.size for batch in batches),
+                padding=1 - tokens / sum(batch.tokens for batch in batches),
             )
             advance(status=f"loss {loss:.4g}, {speed:,.0f} tokens/s")
             if step % config.checkpoint_every == 0 or step == steps:
                 checkpoints.save(step, learner, validate(step))
+            if told_to_stop():
+                # Not validated, so that a stop cannot change which step is the best.
+                if checkpoints.latest != step:
+                    checkpoints.save(step, learner, None)
+                checkpoints.wait()
+                log.info("Stopped, with step %d saved. The same command continues.", step)
+                break
+        checkpoints.wait()
 
 
 def _stop_unless_finite(step: int, checkpoints: Checkpoints, *values: float) -> None:
+    """Every host has the same values, so all stop at the same step."""
     if not all(map(math.isfinite, values)):
         kept = f"step {checkpoints.latest}" if checkpoints.latest else "none yet"
         raise SwmError(
@@ -114,42 +150,3 @@ def _stop_unless_finite(step: int, checkpoints: Checkpoints, *values: float) -> 
             f"without saving (last good checkpoint: {kept}). "
             "Try a lower optimizer.learning_rate, in a new workdir."
         )
-
-
-def _learner(
-    config: TrainConfig, backbone: ModelFolder, objective: Objective, mesh: Mesh, steps: int
-) -> Learner:
-    settings = config.network
-    frozen = [EMBEDDINGS] if settings.freeze_embeddings else []
-    dtype = compute_dtype(settings.dtype)
-    platform = mesh.devices.flat[0].device_kind
-    log.info("Loading %s onto %d × %s, in %s.", config.backbone, mesh.size, platform, dtype)
-    network = backbone.load(
-        mesh,
-        dtype,
-        layers=settings.layers,
-        output_scale=settings.output_scale,
-        remat=settings.remat,
-        frozen=frozen,
-    )
-    return Learner(network, frozen, objective, make_optimizer(config.optimizer, steps), mesh)
-
-
-def _card(config: TrainConfig, splits: Splits, backbone: ModelFolder) -> Card:
-    transitions = [entry.transition for entry in splits.train + splits.valid]
-    dates = [day_of(transition.t) for transition in transitions]
-    name, released = config.backbone, RELEASE_DATES.get(config.backbone)
-    if backbone.card:  # A model that is trained further has still seen what it saw before.
-        earlier = backbone.card_of(config.kind)
-        name, released = earlier.backbone, earlier.backbone_released
-        dates += filter(None, [earlier.last_training_date])
-    return Card(
-        kind=config.kind,
-        prompt=config.prompt,
-        temperature=config.loss.temperature if config.kind == "attributor" else 1.0,
-        backbone=name,
-        backbone_released=released,
-        teachers=tuple(sorted({t.teacher for t in transitions if t.teacher})),
-        data_sha256=splits.sha256,
-        last_training_date=max(dates),
-    )

@@ -6,11 +6,25 @@ from pathlib import Path
 from tensorboardX import SummaryWriter
 
 from swm_jax.files import atomic
+from swm_jax.model import hosts
 
 
 class MetricsLog:
+    """Every host makes every call, and the first writes."""
+
     def __init__(self, workdir: Path, start: int) -> None:
         """Keeps what was logged up to checkpoint `start`. Later steps are about to be run again."""
+        hosts.on_first(lambda: self._open(workdir, start))
+
+    def write(self, step: int, **metrics: float) -> None:
+        hosts.on_first(lambda: self._write(step, metrics))
+
+    def close(self) -> None:
+        if hosts.is_first():
+            self._file.close()
+            self._board.close()
+
+    def _open(self, workdir: Path, start: int) -> None:
         path = workdir / "metrics.jsonl"
         lines = path.read_text().splitlines(keepends=True) if start and path.exists() else []
         kept = [line for line in lines if line.endswith("\n") and json.loads(line)["step"] <= start]
@@ -19,11 +33,7 @@ class MetricsLog:
         self._file = path.open("a", buffering=1)
         self._board = SummaryWriter(str(workdir / "tensorboard"), purge_step=start and start + 1)
 
-    def write(self, step: int, **metrics: float) -> None:
+    def _write(self, step: int, metrics: dict[str, float]) -> None:
         self._file.write(json.dumps({"step": step, **metrics}) + "\n")
         for name, value in metrics.items():
             self._board.add_scalar(name, value, step)
-
-    def close(self) -> None:
-        self._file.close()
-        self._board.close()

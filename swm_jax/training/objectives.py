@@ -33,7 +33,6 @@ class WorldModelObjective:
     top_k: int
     include_null: bool
 
-    prompts_null = False  # No news means no change.
     needs = "news before the cutoff with a score above 0"
 
     def lesson(self, transition: Transition) -> Lesson:
@@ -53,7 +52,6 @@ class AttributorObjective:
     policy: NewsPolicy
     temperature: float
 
-    prompts_null = True
     needs = "news before the cutoff"
 
     def lesson(self, transition: Transition) -> Lesson:

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from swm_jax.model.network import HEAD, Weights
+from swm_jax.model.network import Weights, in_head
 from swm_jax.training.config import OptimizerConfig
 
 
@@ -20,7 +20,7 @@ def make_optimizer(config: OptimizerConfig, steps: int) -> optax.GradientTransfo
         return {name: not name.endswith(("norm.weight", ".bias")) for name in weights}
 
     def head(weights: Weights) -> dict[str, bool]:
-        return {name: name == HEAD for name in weights}
+        return {name: in_head(name) for name in weights}
 
     return optax.chain(
         optax.clip_by_global_norm(config.clip_norm),

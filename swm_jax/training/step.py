@@ -1,42 +1,59 @@
 """One training step: the gradients of its micro-batches are summed, then applied."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jax.sharding import Mesh
+from jax.sharding import Mesh, NamedSharding
+from jax.sharding import PartitionSpec as P
 
-from swm_jax.inputs.batches import Example, Labels, MicroBatch, outcomes, prompts_of, stack_labels
-from swm_jax.inputs.packing import Layout, Rows
+from swm_jax.inputs.batches import (
+    Example,
+    Labels,
+    MicroBatch,
+    Part,
+    outcomes,
+    prompts_of,
+    stack_labels,
+)
+from swm_jax.inputs.packing import Layout
 from swm_jax.model.network import Network, Weights, merge_weights, split_weights
-from swm_jax.model.scoring import score_prompts
+from swm_jax.model.scoring import score_prompts, score_rows
 from swm_jax.model.sharding import shard_rows
 from swm_jax.training.objectives import Objective
 
 
 class Learner:
-    """A network, its optimizer's state, and the compiled step of one objective."""
+    """A network, its optimizer's state, and the compiled step of one objective.
+
+    Given only the shapes of the trainable weights, it allocates nothing. It can then be compiled,
+    or filled from a checkpoint.
+    """
 
     def __init__(
         self,
         network: Network,
-        frozen: Container[str],
+        is_frozen: Callable[[str], bool],
         objective: Objective,
         optimizer: optax.GradientTransformation,
         mesh: Mesh,
     ) -> None:
         self.objective, self.optimizer, self.mesh = objective, optimizer, mesh
         self.graph, weights = split_weights(network)
-        self.frozen = {name: w for name, w in weights.items() if name in frozen}
-        self.weights = {name: w for name, w in weights.items() if name not in frozen}
-        with jax.set_mesh(mesh):
-            self.optimizer_state = jax.jit(optimizer.init)(self.weights)
+        self.frozen = {name: w for name, w in weights.items() if is_frozen(name)}
+        self.weights = {name: w for name, w in weights.items() if not is_frozen(name)}
         self._zeros = jax.jit(lambda weights: (jnp.float32(0), optax.tree.zeros_like(weights)))
-        self._accumulate = jax.jit(self._add_micro_batch, donate_argnums=0)
+        self._accumulate = jax.jit(self._add_part, donate_argnums=0)
         self._update = jax.jit(self._apply, donate_argnums=(0, 1))
+        init = jax.jit(optimizer.init)
+        with jax.set_mesh(mesh):
+            if all(isinstance(w, jax.Array) for w in self.weights.values()):
+                self.optimizer_state = init(self.weights)
+            else:
+                self.optimizer_state = self._shapes(init.eval_shape(self.weights))
 
     @property
     def network(self) -> Network:
@@ -47,10 +64,9 @@ class Learner:
         with jax.set_mesh(self.mesh):
             total = self._zeros(self.weights)
             for batch in batches:
-                rows = shard_rows(batch.rows, self.mesh)
-                total = self._accumulate(
-                    total, self.weights, self.frozen, rows, batch.readout, batch.labels
-                )
+                outputs = self._all_outputs(batch)
+                for part in batch.parts:
+                    total = self._accumulate(total, *self._arguments(batch, part, outputs))
         return total
 
     def step(self, batches: Sequence[MicroBatch]) -> tuple[float, float]:
@@ -69,22 +85,61 @@ class Learner:
         outputs[labels.prompted] = score_prompts(self.network, prompts, layout, self.mesh)
         return float(self.objective.loss(jnp.asarray(outputs), labels).mean())
 
-    def _add_micro_batch(
+    def lower(self, batch: MicroBatch) -> tuple[jax.stages.Lowered, jax.stages.Lowered]:
+        """A step's two programs, not yet compiled: the accumulation, and the update."""
+        with jax.set_mesh(self.mesh):
+            total = self._shapes(self._zeros.eval_shape(self.weights))
+            arguments = self._arguments(batch, batch.parts[0], batch.labels.posterior)
+            return (
+                self._accumulate.lower(total, *arguments),
+                self._update.lower(self.weights, self.optimizer_state, total[1]),
+            )
+
+    def close(self) -> None:
+        """Frees the devices' memory now. The compiled steps hold the learner in a cycle."""
+        self.weights, self.frozen, self.optimizer_state = {}, {}, None
+
+    def _all_outputs(self, batch: MicroBatch) -> np.ndarray:
+        """A loss needs all its outputs, so a transition in parts takes an extra forward pass."""
+        outputs = np.zeros_like(batch.labels.posterior)
+        for part in batch.parts if batch.parts[1:] else ():
+            values = score_rows(self.network, part.rows, self.mesh)
+            outputs[part.present] = values[part.readout[part.present]]
+        return outputs
+
+    def _arguments(self, batch: MicroBatch, part: Part, outputs: np.ndarray) -> tuple[Any, ...]:
+        part = part._replace(rows=shard_rows(part.rows, self.mesh))
+        return self.weights, self.frozen, part, outputs, batch.labels, 1 / len(batch.parts)
+
+    def _add_part(
         self,
         total: tuple[jax.Array, Weights],
         weights: Weights,
         frozen: Weights,
-        rows: Rows,
-        readout: jax.Array,
+        part: Part,
+        other_outputs: jax.Array,
         labels: Labels,
+        share: float,
     ) -> tuple[jax.Array, Weights]:
         def loss(weights: Weights) -> jax.Array:
-            outputs = merge_weights(self.graph, weights | frozen)(rows)[readout]
+            outputs = merge_weights(self.graph, weights | frozen)(part.rows)[part.readout]
+            outputs = jnp.where(part.present, outputs, other_outputs)
             # Labels have a slot for each of the step's transitions, so this is the step's mean.
             return self.objective.loss(outputs, labels).mean()
 
-        return optax.tree.add(total, jax.value_and_grad(loss)(weights))
+        # Each part sees the whole loss, but only its own share of the gradient.
+        value, gradients = jax.value_and_grad(loss)(weights)
+        return optax.tree.add(total, (share * value, gradients))
 
     def _apply(self, weights: Weights, state: Any, gradients: Weights) -> tuple[Any, ...]:
         updates, state = self.optimizer.update(gradients, state, weights)
         return optax.apply_updates(weights, updates), state, optax.tree.norm(gradients)
+
+    def _shapes(self, tree: Any) -> Any:
+        """`eval_shape` gives shardings on an abstract mesh, which Orbax rejects."""
+
+        def on_mesh(x: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
+            sharding = NamedSharding(self.mesh, x.sharding.spec if x.sharding else P())
+            return jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding)
+
+        return jax.tree.map(on_mesh, tree)

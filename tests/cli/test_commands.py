@@ -5,8 +5,10 @@ import subprocess
 import sys
 from contextlib import suppress
 
+import jax.numpy as jnp
 import pytest
 
+from swm_jax.training import loop
 from tests.helpers import ROOT, read_lines, record, tiny_settings, write_lines
 
 
@@ -90,6 +92,11 @@ def test_text_outside_the_locale_is_printed_escaped(tmp_path):
     command = [sys.executable, "-m", "swm_jax", "evaluate", write_lines(tmp_path / "p", row)]
     output = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "ascii"})
     assert rb"caf\xe9" in output
+
+
+def test_running_out_of_device_memory_gets_one_message(swm, monkeypatch):
+    monkeypatch.setattr(loop, "train", lambda *_: jnp.zeros(2**50).block_until_ready())
+    assert "A device is out of memory" in swm("train", "--config", "wm_small", code=2)
 
 
 def test_demo_on_a_folder_of_records(swm, backbone, data, tmp_path):

@@ -1,7 +1,14 @@
 import numpy as np
 import pytest
 
-from swm_jax.inputs.batches import Example, Pool, inference_batches, micro_batches, step_examples
+from swm_jax.inputs.batches import (
+    Example,
+    Pool,
+    inference_batches,
+    micro_batches,
+    step_examples,
+    training_batches,
+)
 from swm_jax.inputs.packing import Layout, pack
 from tests.helpers import random_forest
 
@@ -27,7 +34,7 @@ def test_a_trie_by_hand():
 
 
 def test_a_tree_too_large_for_a_row_repeats_its_state():
-    packed = pack(arrays(*([7, 7, 7, leaf] for leaf in range(1, 6))), Layout(1, (5,)))
+    packed = pack(arrays(*([7, 7, 7, leaf] for leaf in range(1, 6))), Layout(4, (5,)))
     assert packed.rows.tokens.tolist() == [
         [7, 7, 7, 1, 2],
         [7, 7, 7, 3, 4],
@@ -59,13 +66,24 @@ def test_a_transition_stays_in_one_micro_batch(seed):
     forest = random_forest(seed)
     examples = [Example(tree, np.ones(len(tree)), delta=n) for n, tree in enumerate(forest)]
     served = []
-    for batch in micro_batches(examples, Layout(2, (32, 64)), width=8):
-        assert len(batch.rows.tokens) % 2 == 0
+    for batch in micro_batches(examples, Layout(2, (32, 40)), width=8):
+        assert all(len(part.rows.tokens) == 2 for part in batch.parts)
         for slot in np.flatnonzero(batch.labels.prompted.any(axis=1)):
             served.append(n := int(batch.labels.delta[slot]))
-            readouts = batch.readout[slot, batch.labels.prompted[slot]]
-            assert [seen_by(batch.rows, r)[0] for r in readouts] == [p.tolist() for p in forest[n]]
+            for k, prompt in enumerate(forest[n]):
+                (part,) = (part for part in batch.parts if part.present[slot, k])
+                assert seen_by(part.rows, part.readout[slot, k])[0] == prompt.tolist()
     assert sorted(served) == list(range(len(forest)))
+
+
+@pytest.mark.parametrize("start", [0, 1, 3, 5])  # An epoch is two and a half steps.
+def test_a_new_stream_goes_on_with_the_same_batches(start):
+    examples = [Example(tree, np.ones(len(tree)), n) for n, tree in enumerate(random_forest(0))]
+
+    def stream(start):
+        return list(training_batches([Pool(examples, 5)], Layout(2, (64,)), 2, 0, range(start, 8)))
+
+    np.testing.assert_equal(stream(start), stream(0)[start:])
 
 
 def test_a_step_depends_only_on_the_seed_and_its_number():

@@ -5,7 +5,7 @@ from tokenizers import Tokenizer
 
 from swm_jax import SwmError
 from swm_jax.inputs.packing import Layout, pack
-from swm_jax.inputs.prompts import TEMPLATES, PromptFormat, Template
+from swm_jax.inputs.prompts import TEMPLATES, PromptFormat, read_template
 from swm_jax.inputs.tokens import PromptEncoder, load_tokenizer
 from tests.helpers import DAY, PAD, T0, item, transition
 
@@ -13,11 +13,11 @@ from tests.helpers import DAY, PAD, T0, item, transition
 @pytest.fixture
 def encoder(backbone):
     prompt_format = PromptFormat(template=TEMPLATES["attributor"], max_tokens=300)
-    return PromptEncoder(load_tokenizer(backbone), prompt_format)
+    return PromptEncoder(load_tokenizer(backbone), prompt_format, "attributor")
 
 
 def encode(encoder, **changes):
-    return encoder.encode(transition(attributions=..., **changes).query, null=True)
+    return encoder.encode(transition(attributions=..., **changes).query)
 
 
 def texts(encoder, **changes):
@@ -93,6 +93,48 @@ def test_a_state_is_shared_by_its_prompts(encoder):
     assert 3 * pack(prompts, Layout(1, (1024,))).real_tokens < sum(map(len, prompts))
 
 
-def test_an_unknown_placeholder_is_refused():
-    with pytest.raises(ValueError, match=r"`item` can have only \$age, \$article"):
-        Template(state="$question", item="$target")
+OWN_TEMPLATE = """\
+{% if news %}
+{{ news.title }} ({{ news.published_at }}): {{ news.description }}
+{% endif %}
+{{ kind }} é {{ question }} {{ rules[:3] }}
+{% for price in history %}
+  {{ price.time.strftime("%d %H:%M:%S") }} {{ price.p }}
+{% endfor %}
+Next:
+"""
+
+
+@pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n")])
+def test_a_template_from_a_file(encoder, tmp_path, encoding, newline):
+    (tmp_path / "t").write_text(OWN_TEMPLATE, encoding=encoding, newline=newline)
+    encoder.format = PromptFormat(template=read_template(tmp_path / "t"), max_tokens=300)
+    news = [item("Title", description="Body"), item("Long", description="word " * 3000)]
+    first, long, null = texts(encoder, news=news, description="Rules")
+    assert (
+        null
+        == "attributor é Will the bridge open? Rul\n  31 00:00:00 0.38\n  01 00:00:00 0.4\nNext:"
+    )
+    assert first == f"Title (2026-01-01T12:00:00Z): Body\n{null}"
+    assert long.startswith("Long (2026-01-01T12:00:00Z): word word")
+    assert long.endswith(null)
+
+
+@pytest.mark.parametrize(
+    ("template", "words"),
+    [
+        (b"{{ news }} {{ target }}", "uses news, target"),
+        (b"$question $news", "no variable"),
+        (b"{{ news }}\n{% if %}", "on line 2"),
+        ("{{ news }}".encode("utf-16"), "not UTF-8"),
+        (b"{{ news.score }}", "score"),
+        (b"{{ news.title }}", "None"),
+        (b"{{ news.__class__.__name__ }}", "unsafe"),
+        (b"{{ rules * 9 }}{{ news }}", "only once"),
+    ],
+)
+def test_a_bad_template_is_refused(encoder, tmp_path, template, words):
+    (tmp_path / "t").write_bytes(template)
+    with pytest.raises(SwmError, match=words):
+        encoder.format = PromptFormat(template=read_template(tmp_path / "t"), max_tokens=300)
+        encode(encoder, description="word " * 300)

@@ -4,7 +4,6 @@ SWM_LLAMA_SERVER=llama-server SWM_LLAMA_MODEL=model.gguf pytest tests/labelling/
 """
 
 import os
-import socket
 import subprocess
 import time
 from contextlib import suppress
@@ -13,7 +12,7 @@ import pytest
 import requests
 
 from swm_jax import read_transitions
-from tests.helpers import item, record, write_lines
+from tests.helpers import free_port, item, record, write_lines
 
 PROGRAM, MODEL = os.environ.get("SWM_LLAMA_SERVER"), os.environ.get("SWM_LLAMA_MODEL")
 KEY = "sk-invented"
@@ -25,8 +24,7 @@ pytestmark = pytest.mark.skipif(
 
 @pytest.fixture(scope="module")
 def base_url():
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     command = [PROGRAM, "-m", MODEL, "--host", "127.0.0.1", "--port", str(port), "--api-key", KEY]
     with subprocess.Popen([*command, "-c", "2048", "-np", "1", "-t", "1"]) as process:
         try:

@@ -1,30 +1,20 @@
-import json
 import shutil
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-import torch
 import transformers
 from flax import nnx
 from safetensors.numpy import load_file, save_file
 
 from swm_jax import SwmError
-from swm_jax.inputs.packing import Layout
-from swm_jax.inputs.prompts import TEMPLATES, PromptFormat
-from swm_jax.model import tensors
 from swm_jax.model.architecture import Architecture
-from swm_jax.model.card import Card
-from swm_jax.model.folder import ModelFolder, export
+from swm_jax.model.backbones import SHAPES
+from swm_jax.model.folder import ModelFolder
 from swm_jax.model.network import EMBEDDINGS, HEAD, Network, split_weights
-from swm_jax.model.scoring import score_prompts
 from swm_jax.model.sharding import make_mesh
-from tests.helpers import assert_close, edit_json, save_backbone, with_random_head
-
-CARD = Card(
-    kind="world_model", prompt=PromptFormat(template=TEMPLATES["world_model"]), backbone="tiny"
-)
+from tests.helpers import edit_json
 
 
 @pytest.fixture
@@ -88,22 +78,31 @@ def test_more_layers_than_there_are(backbone):
 
 
 @pytest.mark.parametrize(
-    ("layers", "hidden", "heads", "intermediate", "parameters"),
+    ("layers", "hidden", "heads", "intermediate", "parameters", "size"),
     [
-        (28, 1024, 16, 3072, 596_049_920),
-        (36, 2560, 32, 9728, 4_022_468_096),
-        (36, 4096, 32, 12288, 8_190_735_360 - 151_936 * 4096),  # Less its untied vocabulary head.
+        (28, 1024, 16, 3072, 596_049_920, "0.6B"),
+        (36, 2560, 32, 9728, 4_022_468_096, "4B"),
+        (
+            36,
+            4096,
+            32,
+            12288,
+            8_190_735_360 - 151_936 * 4096,
+            "8B",
+        ),  # Less its untied vocabulary head.
     ],
 )
-def test_qwen3_sizes(layers, hidden, heads, intermediate, parameters):
+def test_qwen3_sizes(layers, hidden, heads, intermediate, parameters, size):
     config = transformers.Qwen3Config(
         num_hidden_layers=layers,
         hidden_size=hidden,
         num_attention_heads=heads,
         num_key_value_heads=8,
         intermediate_size=intermediate,
+        rope_parameters={"rope_type": "default", "rope_theta": 1e6},
     )
     arch = Architecture.model_validate(config.to_dict())
+    assert SHAPES[f"Qwen/Qwen3-{size}"] == arch
     _, weights = split_weights(nnx.eval_shape(lambda: Network(arch, jnp.bfloat16)))
     assert sum(w.size for name, w in weights.items() if name != HEAD) == parameters
 
@@ -113,37 +112,9 @@ def test_only_frozen_weights_are_stored_in_bf16(backbone):
         _, weights = split_weights(load(backbone, jnp.bfloat16, **settings))
         return {name for name in weights if weights[name].dtype == jnp.bfloat16}, set(weights)
 
-    assert in_bf16(frozen=[EMBEDDINGS])[0] == {EMBEDDINGS}
+    assert in_bf16(frozen="embeddings")[0] == {EMBEDDINGS}
     for_inference, everything = in_bf16()
     assert everything - for_inference == {HEAD}
-
-
-@pytest.mark.parametrize("family", ["qwen3", "qwen2", "llama"])
-def test_an_export_is_a_stock_classifier_and_loads_back(tmp_path, family, monkeypatch):
-    monkeypatch.setattr(tensors, "SHARD_BYTES", 40_000 if family == "qwen3" else 2**30)
-    source, out = tmp_path / "source", tmp_path / "out"
-    original = save_backbone(source, family).state_dict()
-    network = with_random_head(load(source, layers=2, output_scale=0.125))
-    export(network, CARD, ModelFolder(source), out)
-    assert (out / tensors.INDEX).exists() == (family == "qwen3")
-
-    model, report = transformers.AutoModelForSequenceClassification.from_pretrained(
-        out, output_loading_info=True
-    )
-    assert not any(report.values())
-    assert all(torch.equal(w, original[k]) for k, w in model.state_dict().items() if k != HEAD)
-    config = json.loads((out / "config.json").read_text())
-    assert config["rope_theta"] == config["rope_parameters"]["rope_theta"] == 5e5
-
-    tokenizer = transformers.AutoTokenizer.from_pretrained(out)
-    texts = ["A short one", "A second text, longer, so that the first is padded"]
-    with torch.no_grad():
-        expected = model(**tokenizer(texts, padding=True, return_tensors="pt")).logits[:, 0]
-    prompts = [np.array(ids, np.int32) for ids in tokenizer(texts).input_ids]
-    mesh = make_mesh()
-    for ours in (network, load(out), load(out, output_scale=0.125)):
-        assert_close(score_prompts(ours, prompts, Layout(mesh.size, (64,)), mesh), expected, 1e-4)
-    assert ModelFolder(out).card == CARD
 
 
 def test_a_card_from_a_later_release_is_refused(world_model, tmp_path):

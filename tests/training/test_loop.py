@@ -1,6 +1,8 @@
 import hashlib
 import json
 import shutil
+import signal
+import weakref
 
 import jax
 import numpy as np
@@ -9,7 +11,9 @@ from safetensors.numpy import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from swm_jax import SocialWorldModel, SwmError, read_transitions
+from swm_jax.files import locked
 from swm_jax.records.posterior import credible_posterior
+from swm_jax.training import loop
 from swm_jax.training.loop import train
 from swm_jax.training.step import Learner
 from tests.helpers import read_lines, tiny_config
@@ -113,8 +117,62 @@ def test_another_run_cannot_take_over_a_workdir(backbone, data, world_model):
     with pytest.raises(SwmError, match=r"seed: .*began with 42"):
         train(tiny_config("wm_small", backbone, data, seed=1), world_model.parent)
     other = tiny_config("wm_small", backbone, data, data__valid=str(data / "test.jsonl"))
-    with pytest.raises(SwmError, match=r"data\.valid: .*other data"):
+    with pytest.raises(SwmError, match=r"data\.valid: .*other data than is now in .*test\.jsonl"):
         train(other, world_model.parent)
+
+
+def test_the_devices_are_free_again_before_the_export(backbone, data, tmp_path, monkeypatch):
+    weights, alive = [], []
+    before_step(monkeypatch, 1, lambda x: weights.extend(map(weakref.ref, x.frozen.values())))
+    monkeypatch.setattr(
+        loop, "export_step", lambda *_: alive.extend(w() is not None for w in weights)
+    )
+    train(tiny_config("wm_small", backbone, data, max_steps=1), tmp_path)
+    assert alive == [False]
+
+
+def test_two_runs_cannot_share_a_workdir(backbone, data, tmp_path):
+    with locked(tmp_path / "run.json"), pytest.raises(SwmError, match="Another run"):
+        train(tiny_config("wm_small", backbone, data), tmp_path)
+
+
+def test_a_stop_saves_a_step_that_is_never_the_best(
+    backbone, data, world_model, tmp_path, monkeypatch
+):
+    config = tiny_config("wm_small", backbone, data)
+    for number, stop, kept in [(1, SystemExit, [1]), (2, KeyboardInterrupt, [2, 3])]:
+        with monkeypatch.context() as patch, pytest.raises(stop):
+            sent = signal.SIGTERM if stop is SystemExit else signal.SIGINT
+            before_step(patch, number, lambda learner, sent=sent: signal.raise_signal(sent))
+            train(config, tmp_path)
+        assert checkpoints(tmp_path) == kept
+    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+    model = train(config, tmp_path)
+    for name in ("model.safetensors", "swm.json"):
+        assert (model / name).read_bytes() == (world_model / name).read_bytes()
+    for key in ("loss", "learning_rate", "valid_loss"):
+        assert logged(tmp_path, key) == logged(world_model.parent, key)
+
+
+def test_a_half_deleted_checkpoint_is_passed_over(backbone, data, world_model, tmp_path):
+    workdir = shutil.copytree(world_model.parent, tmp_path / "run")
+    (workdir / "checkpoints/1/weights").mkdir(parents=True)
+    (workdir / ".model.123.new").mkdir()
+    model = train(tiny_config("wm_small", backbone, data), workdir)
+    assert (model / "swm.json").read_bytes() == (world_model / "swm.json").read_bytes()
+    assert not (workdir / ".model.123.new").exists()
+
+
+@pytest.mark.parametrize("name", ["wm_small", "attributor_small"])
+def test_bf16_follows_the_fp32_loss_curve(backbone, data, tmp_path, name):
+    curves = []
+    for dtype in ("float32", "bfloat16"):
+        settings = {"network__dtype": dtype, "max_steps": 20, "checkpoint_every": 20}
+        settings["optimizer__learning_rate"] = 1e-3
+        train(tiny_config(name, backbone, data, **settings), tmp_path / dtype)
+        curves.append(np.array(list(logged(tmp_path / dtype, "loss").values())))
+    exact, rounded = curves
+    assert 0 < np.abs(rounded - exact).max() < 0.03 * exact.mean()
 
 
 def test_a_finished_model_trains_further_as_its_own_kind(backbone, data, world_model, tmp_path):

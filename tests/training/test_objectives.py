@@ -7,7 +7,7 @@ import pytest
 from swm_jax.inputs.batches import Example, stack_labels
 from swm_jax.training.config_files import load_config
 from swm_jax.training.examples import balance
-from swm_jax.training.objectives import make_objective
+from swm_jax.training.objectives import AttributorObjective, make_objective
 from tests.helpers import item, scored, transition
 
 # The price rises by 0.1. The odds of these scores are 901/101, 1/1001 and 1, and null's are 1.
@@ -19,7 +19,7 @@ def loss(config, outputs, **overrides):
     """The loss of TRANSITION, among unused slots and outcomes that hold rubbish."""
     objective = make_objective(load_config(config, overrides))
     lesson = objective.lesson(TRANSITION)
-    assert len(outputs) == len(lesson.indices) + objective.prompts_null
+    assert len(outputs) == len(lesson.indices) + isinstance(objective, AttributorObjective)
     example = Example([np.zeros(1)] * len(outputs), lesson.posterior, TRANSITION.delta)
     padded = jnp.full((2, 6), 7.0).at[0, : len(outputs)].set(jnp.array(outputs))
     used, unused = objective.loss(padded, stack_labels([example], (2, 6)))

@@ -6,13 +6,14 @@ import torch
 
 from swm_jax.inputs.batches import Example, micro_batches, prompts_of
 from swm_jax.inputs.packing import Layout
+from swm_jax.model.blueprint import Blueprint
 from swm_jax.model.folder import ModelFolder
 from swm_jax.model.network import EMBEDDINGS, HEAD
 from swm_jax.model.scoring import score_prompts
 from swm_jax.model.sharding import make_mesh
 from swm_jax.training.config import OptimizerConfig
 from swm_jax.training.config_files import load_config
-from swm_jax.training.objectives import make_objective
+from swm_jax.training.objectives import WorldModelObjective, make_objective
 from swm_jax.training.optimizer import learning_rate, make_optimizer
 from swm_jax.training.step import Learner
 from tests.helpers import assert_close, random_forest, with_random_head
@@ -20,16 +21,19 @@ from tests.helpers import assert_close, random_forest, with_random_head
 WIDTH = 7
 
 
-def make_learner(backbone, config, mesh, frozen=(), dtype=jnp.float32, remat=False, rate=1e-3):
+def make_learner(
+    backbone, config, mesh, frozen="nothing", dtype=jnp.float32, remat=False, rate=1e-3
+):
     network = ModelFolder(backbone).load(mesh, dtype, frozen=frozen, remat=remat)
+    blueprint = Blueprint(network.model.arch, dtype, frozen)
     optimizer = make_optimizer(OptimizerConfig(learning_rate=rate), steps=10)
     objective = make_objective(load_config(config))
-    return Learner(with_random_head(network), frozen, objective, optimizer, mesh)
+    return Learner(with_random_head(network), blueprint.is_frozen, objective, optimizer, mesh)
 
 
 def random_examples(seed, learner, scale=1):
     rng = np.random.default_rng(seed)
-    extra = not learner.objective.prompts_null
+    extra = isinstance(learner.objective, WorldModelObjective)
     return [
         Example(tree, rng.dirichlet(np.ones(len(tree) + extra)), rng.normal(0, 0.1))
         for tree in random_forest(seed, scale)
@@ -64,23 +68,26 @@ def test_packed_rows_equal_one_prompt_per_row(learners, seed, scale):
         assert_close(gradients[name], expected[name], 1e-5, name)
 
 
-def test_weights_gradients_and_moments_are_sharded(backbone):
-    mesh = make_mesh()
-    if mesh.size == 1:
-        pytest.skip("there is only one device")
-    learner = make_learner(backbone, "wm_8b", mesh)
-    batches = micro_batches(random_examples(0, learner), Layout(mesh.size, (128,)), WIDTH)
-    for _ in range(2):  # After initialisation, and after a step.
-        state = (learner.weights, learner.optimizer_state, learner.gradients(batches))
-        matrices = [array for array in jax.tree.leaves(state) if array.size > 1000]
-        assert len(matrices) == 4 * 8
-        assert all(a.addressable_shards[0].data.size == a.size // mesh.size for a in matrices)
-        learner.step(batches)
+def test_a_transition_too_large_for_the_rows_goes_in_parts(learners):
+    packed, plain = learners
+    rng = np.random.default_rng(0)
+    prompts = [rng.integers(0, 1024, 40, dtype=np.int32) for _ in range(6)]
+    extra = isinstance(plain.objective, WorldModelObjective)
+    examples = [Example(prompts, rng.dirichlet(np.ones(6 + extra)), 0.1)] * 5
+    batches = micro_batches(examples, Layout(packed.mesh.size, (64,)), WIDTH)
+    assert len(batches[0].parts) > 1
+    loss, gradients = packed.gradients(batches)
+    expected_loss, expected = plain.gradients(
+        micro_batches(examples, Layout(32, (40,), False), WIDTH)
+    )
+    assert_close(loss, expected_loss, 1e-5)
+    for name in expected:
+        assert_close(gradients[name], expected[name], 1e-5, name)
 
 
 def test_bf16_compute_keeps_fp32_masters_and_frozen_embeddings(backbone):
     mesh = make_mesh(replicas=jax.device_count())
-    learner = make_learner(backbone, "wm_8b", mesh, [EMBEDDINGS], jnp.bfloat16, rate=1e-6)
+    learner = make_learner(backbone, "wm_8b", mesh, "embeddings", jnp.bfloat16, rate=1e-6)
     before = jax.tree.map(np.array, learner.weights)
     learner.step(micro_batches(random_examples(0, learner), Layout(mesh.size, (128,)), WIDTH))
     assert list(learner.frozen) == [EMBEDDINGS]

@@ -1,0 +1,8 @@
+"""python scripts/export_hf.py WORKDIR --out DIR [--step N] [--dtype bfloat16]"""
+
+import sys
+
+from swm_jax.cli.main import main
+
+if __name__ == "__main__":
+    main(["export", *sys.argv[1:]])

@@ -1,0 +1,66 @@
+"""One of a run's checkpoints as a finished model."""
+
+import logging
+from contextlib import closing
+from pathlib import Path
+
+from jax.sharding import Mesh
+
+from swm_jax.errors import Location, SwmError
+from swm_jax.model import hosts
+from swm_jax.model.export import check_replaceable, export
+from swm_jax.model.folder import ModelFolder
+from swm_jax.model.network import merge_weights
+from swm_jax.model.sharding import make_mesh
+from swm_jax.training.checkpoints import Checkpoints
+from swm_jax.training.learners import make_blueprint
+from swm_jax.training.run_file import RunFile
+
+log = logging.getLogger(__name__)
+
+
+def export_run(
+    workdir: Location, out: Location, step: int | None = None, dtype: str | None = None
+) -> int:
+    """Exports `step`, or else the best one, on whatever devices are here. Returns the step."""
+    workdir, out = Path(workdir), Path(out)
+    run = RunFile.read(workdir)
+    check_replaceable(out)
+    if out.resolve() == Path(run.backbone):
+        raise SwmError("This is the run's own backbone. Name a new folder.", file=out)
+    with closing(Checkpoints(workdir, read_only=True)) as checkpoints:
+        best, latest = checkpoints.best, checkpoints.latest
+        if not latest:
+            raise SwmError("No step has been saved yet. Let the run go on.", file=workdir)
+        if step not in (None, best, latest):
+            raise SwmError(
+                f"Step {step} is not kept. Name the best, {best}, or the latest, {latest}.",
+                file=workdir,
+            )
+        export_step(
+            run, checkpoints, step or best, out, dtype or run.config.export_dtype, make_mesh()
+        )
+    return step or best
+
+
+def export_step(
+    run: RunFile, checkpoints: Checkpoints, step: int, out: Path, dtype: str, mesh: Mesh
+) -> None:
+    with hosts.together():
+        backbone = ModelFolder(run.backbone)
+        if run.fingerprint and run.fingerprint != backbone.fingerprint():
+            raise SwmError(
+                "These are not the weights that the run began with. Restore them.",
+                file=run.backbone,
+            )
+        blueprint = make_blueprint(run.config, backbone)
+        graph, shapes = blueprint.outline(mesh)
+        # A checkpoint leaves out what is frozen.
+        frozen = {name: shapes.pop(name) for name in list(shapes) if blueprint.is_frozen(name)}
+        weights = backbone.read(blueprint, frozen, mesh)
+    weights |= checkpoints.restore(step, "weights", shapes)
+    valid_loss = checkpoints.valid_loss(step)
+    card = run.card.model_copy(update={"step": step, "valid_loss": valid_loss})
+    export(merge_weights(graph, weights), card, backbone, out, dtype)
+    validated = "not validated" if valid_loss is None else f"validation loss {valid_loss:.4g}"
+    log.info("Exported step %d (%s).", step, validated)

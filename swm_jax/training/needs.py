@@ -1,0 +1,80 @@
+"""The memory and the disk that a run needs, worked out with no weights."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh
+
+from swm_jax.inputs.batches import Example, MicroBatch, micro_batches
+from swm_jax.inputs.packing import Layout, pack
+from swm_jax.model.blueprint import Blueprint
+from swm_jax.model.network import in_lora, merge_weights
+from swm_jax.model.scoring import forward
+from swm_jax.model.sharding import shard_rows
+from swm_jax.training.config import TrainConfig
+from swm_jax.training.learners import make_layout, make_learner
+
+GIB = 2**30
+
+
+def state_bytes(blueprint: Blueprint, mesh: Mesh) -> int:
+    """On each device: the weights, and each trainable one's gradient and two moments."""
+    _, shapes = blueprint.outline(mesh)
+    return sum(_per_device(w) * (1 if blueprint.is_frozen(n) else 4) for n, w in shapes.items())
+
+
+def step_bytes(config: TrainConfig, blueprint: Blueprint, mesh: Mesh) -> int:
+    """The peak on each device, by compiling the real step for its largest micro-batch."""
+    learner = make_learner(config, blueprint, mesh, 1, {})
+    accumulate, update = learner.lower(largest_batch(config, mesh))
+    return max(
+        _peak(accumulate) + _per_device(learner.optimizer_state),
+        _peak(update) + _per_device(learner.frozen),
+    )
+
+
+def largest_batch(config: TrainConfig, mesh: Mesh) -> MicroBatch:
+    """No data can give a larger one: a transition that overflows it goes on in parts."""
+    layout = make_layout(config, mesh)
+    example = Example([np.zeros(layout.lengths[-1], np.int32)], np.ones(1), 0.0)
+    return micro_batches([example], layout, 1)[0]
+
+
+def forecast_bytes(blueprint: Blueprint, mesh: Mesh, row_length: int) -> int:
+    """The peak on each device while one model runs and the other waits."""
+    graph, shapes = replace(blueprint, frozen="backbone", lora=None, remat=False).outline(mesh)
+    rows = pack([np.zeros(row_length, np.int32)], Layout(mesh.size, (row_length,))).rows
+    with jax.set_mesh(mesh):
+        lowered = forward.lower(merge_weights(graph, shapes), shard_rows(rows, mesh))
+    return _peak(lowered) + _per_device(shapes)
+
+
+def checkpoint_bytes(blueprint: Blueprint, mesh: Mesh) -> int:
+    """Each trainable weight and its two moments, in fp32."""
+    _, shapes = blueprint.outline(mesh)
+    return 12 * sum(w.size for name, w in shapes.items() if not blueprint.is_frozen(name))
+
+
+def export_bytes(blueprint: Blueprint, mesh: Mesh, dtype: str) -> int:
+    _, shapes = blueprint.outline(mesh)
+    return jnp.dtype(dtype).itemsize * sum(w.size for n, w in shapes.items() if not in_lora(n))
+
+
+def _peak(lowered: jax.stages.Lowered) -> int:
+    # A CPU has no bf16 products. Its compiler would lift the conversions out of the loop over
+    # layers, and so count an fp32 copy of every frozen weight that no accelerator makes.
+    unlifted = {"xla_disable_hlo_passes": "while-loop-invariant-code-motion"}
+    options: Any = unlifted if jax.default_backend() == "cpu" else None
+    memory: Any = lowered.compile(options).memory_analysis()
+    # A donated argument's memory is reused for an output.
+    outputs = memory.output_size_in_bytes - memory.alias_size_in_bytes
+    return memory.argument_size_in_bytes + memory.temp_size_in_bytes + outputs
+
+
+def _per_device(tree: Any) -> int:
+    leaves = jax.tree.leaves(tree)
+    return sum(math.prod(x.sharding.shard_shape(x.shape)) * x.dtype.itemsize for x in leaves)

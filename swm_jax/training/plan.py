@@ -1,0 +1,134 @@
+"""What a run would take on devices that are not here: memory, disk, tokens and time."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jax.sharding import Mesh
+from tokenizers import Regex, Tokenizer, models, pre_tokenizers, trainers
+
+from swm_jax.inputs.batches import micro_batches, outcomes, step_examples
+from swm_jax.inputs.tokens import load_tokenizer
+from swm_jax.model.folder import ModelFolder
+from swm_jax.model.network import LAYERS
+from swm_jax.model.scoring import ROW_LENGTHS
+from swm_jax.training import checkpoints, needs
+from swm_jax.training.config import TrainConfig
+from swm_jax.training.examples import make_course
+from swm_jax.training.learners import is_known, make_blueprint, make_layout
+from swm_jax.training.needs import GIB
+from swm_jax.training.presets import SWM_BENCH
+from swm_jax.training.splits import Splits, read_splits
+
+log = logging.getLogger(__name__)
+
+SAMPLED_STEPS = 50
+_PIECE = r" ?[A-Za-z]{1,8}|[\s\S]"  # About one of Qwen's tokens.
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The last five figures need the data, and are None without it."""
+
+    backbone: str
+    devices: int
+    compiled_for: str  # The platform whose compiler gave the memory figures.
+    dtype: str
+    parameters: int
+    trainable_parameters: int
+    state_gib_per_device: float
+    gib_per_device: float  # In the worst step.
+    forecast_gib_per_device: float  # With two models of this size.
+    checkpoint_gb: float
+    disk_gb: float
+    steps: int | None = None
+    tokens: int | None = None  # Without padding.
+    tokens_estimated: bool | None = None  # Whether they were counted without the real tokenizer.
+    padding: float | None = None
+    hours: float | None = None
+
+
+def make_plan(config: TrainConfig, mesh: Mesh, tflops: float) -> Plan:
+    """`tflops` is what one device is assumed to sustain. Only the time depends on it."""
+    if config.network.dtype == "auto":  # The plan is for accelerators, whatever compiles it.
+        network = config.network.model_copy(update={"dtype": "bfloat16"})
+        config = config.model_copy(update={"network": network})
+    splits = _splits_if_present(config)
+    blueprint = make_blueprint(config)
+    _, shapes = blueprint.outline(mesh)
+    # A weight takes 2 operations a token in each of: the forward pass, its repeat, the gradient
+    # of the layer's input, and its own gradient. Attention is left out.
+    flops_per_token = sum(
+        2 * w.size * (2 + blueprint.remat + (not blueprint.is_frozen(name)))
+        for name, w in shapes.items()
+        if name.startswith(LAYERS)
+    )
+    seconds_per_token = flops_per_token / (mesh.size * tflops * 1e12)
+    checkpoint = needs.checkpoint_bytes(blueprint, mesh)
+    exported = 2 * checkpoint + needs.export_bytes(blueprint, mesh, config.export_dtype)
+    row_length = max(*ROW_LENGTHS, config.prompt.max_tokens)
+    log.info("Compiling the step for %d devices.", mesh.size)
+    return Plan(
+        backbone=config.backbone,
+        devices=mesh.size,
+        compiled_for=mesh.devices.flat[0].platform,
+        dtype=config.network.dtype,
+        parameters=sum(w.size for w in shapes.values()),
+        trainable_parameters=checkpoint // 12,
+        state_gib_per_device=needs.state_bytes(blueprint, mesh) / GIB,
+        gib_per_device=needs.step_bytes(config, blueprint, mesh) / GIB,
+        forecast_gib_per_device=needs.forecast_bytes(blueprint, mesh, row_length) / GIB,
+        checkpoint_gb=checkpoint / 1e9,
+        disk_gb=max(checkpoints.MOST_ON_DISK * checkpoint, exported) / 1e9,
+        **(_work(config, splits, mesh, seconds_per_token) if splits else {}),
+    )
+
+
+def _splits_if_present(config: TrainConfig) -> Splits | None:
+    """The paper's data may not be here yet. Any other file that is missing is a mistake."""
+    absent = [f for f in config.data.train if f.startswith(SWM_BENCH) and not Path(f).exists()]
+    return None if absent else read_splits(config.data)
+
+
+def _work(
+    config: TrainConfig, splits: Splits, mesh: Mesh, seconds_per_token: float
+) -> dict[str, Any]:
+    estimated = is_known(config.backbone)
+    if estimated:
+        tokenizer = _rough_tokenizer(splits)
+    else:
+        tokenizer = load_tokenizer(ModelFolder(config.backbone).tokenizer_path)
+    course = make_course(config, splits, tokenizer)
+    layout = make_layout(config, mesh)
+    width = max(outcomes(pool.examples) for pool in course.pools)
+    examples = step_examples(course.pools, config.batch_size, config.seed)
+    sample = range(min(course.steps, SAMPLED_STEPS))
+    batches = [batch for i in sample for batch in micro_batches(examples[i], layout, width)]
+    counts = np.array([(batch.real_tokens, batch.tokens) for batch in batches])
+    real, padded = counts.sum(axis=0) * course.steps / len(sample)
+    return {
+        "steps": course.steps,
+        "tokens": round(real),
+        "tokens_estimated": estimated,
+        "padding": float(1 - real / padded),
+        "hours": float(padded * seconds_per_token / 3600),
+    }
+
+
+def _rough_tokenizer(splits: Splits) -> Tokenizer:
+    """Stands in for one that would have to be downloaded."""
+
+    def texts() -> Iterator[str]:
+        yield "0123456789"
+        for transition, _, _ in splits.train:
+            yield from (transition.question, transition.description or "")
+            yield from (item.article for item in transition.news)
+
+    tokenizer = Tokenizer(models.WordLevel(unk_token="\0"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex(_PIECE), "isolated")
+    trainer = trainers.WordLevelTrainer(special_tokens=["\0"], show_progress=False)
+    tokenizer.train_from_iterator(texts(), trainer)
+    return tokenizer

@@ -1,0 +1,106 @@
+"""`run.json`: whose checkpoints a workdir holds, and all else that an export needs."""
+
+import logging
+import re
+from pathlib import Path
+from typing import Self
+
+from pydantic import BaseModel
+
+from swm_jax.errors import SwmError, located
+from swm_jax.files import read_versioned, write_json
+from swm_jax.inputs.prompts import TEMPLATES
+from swm_jax.model.backbones import RELEASE_DATES
+from swm_jax.model.card import Card
+from swm_jax.model.folder import ModelFolder
+from swm_jax.records.times import day_of
+from swm_jax.training.config import TrainConfig
+from swm_jax.training.config_files import flatten
+from swm_jax.training.splits import Splits
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+NAME = "run.json"
+
+# These do not change what is learned. Data files are compared by content, not by name.
+_FREE_TO_CHANGE = re.compile(
+    r"packing\..*|replicas|network\.remat|checkpoint_every|export_dtype|preflight|data\.(train|valid)"
+)
+
+
+class RunFile(BaseModel):
+    format_version: int = FORMAT_VERSION
+    config: TrainConfig
+    backbone: str  # A hub id, or an absolute path, so that an export works from any folder.
+    fingerprint: str | None  # Of the backbone, if some of it is frozen and so not in checkpoints.
+    card: Card
+
+    @classmethod
+    def of(cls, config: TrainConfig, splits: Splits, backbone: ModelFolder) -> Self:
+        local = Path(config.backbone).expanduser().is_dir()
+        source = str(backbone.path.resolve()) if local else config.backbone
+        card = _card(config, splits, backbone)
+        frozen = config.network.freeze_embeddings or config.network.lora_rank
+        fingerprint = backbone.fingerprint() if frozen else None
+        return cls(config=config, backbone=source, fingerprint=fingerprint, card=card)
+
+    @classmethod
+    def read(cls, workdir: Path) -> Self:
+        if not (workdir / NAME).exists():
+            raise SwmError(
+                f"There is no {NAME} here. Name the workdir of `swm train`, which must be on a "
+                "disk that all its hosts share.",
+                file=workdir,
+            )
+        with located(workdir / NAME):
+            return cls.model_validate(read_versioned(workdir / NAME, FORMAT_VERSION))
+
+    def write(self, workdir: Path) -> None:
+        write_json(workdir / NAME, self.model_dump(mode="json"))
+
+    def check_same_run(self, workdir: Path) -> None:
+        """Refuses a workdir that began with other settings or other data."""
+        saved = self.read(workdir)
+        old, new = (flatten(run.config.model_dump(mode="json")) for run in (saved, self))
+        changes = {
+            key: repr(old[key])
+            for key in new
+            if old[key] != new[key] and not _FREE_TO_CHANGE.fullmatch(key)
+        }
+        for key, hashes in self.card.data_sha256.items():
+            if hashes != saved.card.data_sha256[key]:
+                changes[key] = f"other data than is now in {', '.join(new[key]) or 'no file'}"
+        if self.fingerprint != saved.fingerprint:
+            changes.setdefault("backbone", f"other weights than {self.backbone} has now")
+        for key, was in changes.items():
+            raise SwmError(
+                f"The run in this folder began with {was}. Go back to that to continue it, or "
+                "start anew in another folder.",
+                file=workdir,
+                field=key,
+            )
+
+
+def _card(config: TrainConfig, splits: Splits, backbone: ModelFolder) -> Card:
+    transitions = [entry.transition for entry in splits.train + splits.valid]
+    dates = [day_of(transition.t) for transition in transitions]
+    name, released = config.backbone, RELEASE_DATES.get(config.backbone)
+    if backbone.card:  # A model that is trained further has still seen what it saw before.
+        earlier = backbone.card_of(config.kind)
+        if backbone.by_authors and config.prompt.template == TEMPLATES[config.kind]:
+            log.warning("The authors' weights expect their own wording. Give it with --template.")
+        elif not backbone.by_authors and config.prompt.template != earlier.prompt.template:
+            log.warning("The backbone learned another wording. Give that with --template.")
+        name, released = earlier.backbone, earlier.backbone_released
+        dates += filter(None, [earlier.last_training_date])
+    return Card(
+        kind=config.kind,
+        prompt=config.prompt,
+        temperature=config.loss.temperature if config.kind == "attributor" else 1.0,
+        backbone=name,
+        backbone_released=released,
+        teachers=tuple(sorted({t.teacher for t in transitions if t.teacher})),
+        data_sha256=splits.sha256,
+        last_training_date=max(dates),
+    )

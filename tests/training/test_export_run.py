@@ -1,0 +1,74 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+from swm_jax import SocialWorldModel, SwmError, read_transitions
+from swm_jax.inputs.tokens import PromptEncoder, load_tokenizer
+from swm_jax.model.folder import ModelFolder
+from swm_jax.training.loop import train
+from tests.helpers import read_lines, tiny_config, transformers_outputs
+
+
+def test_the_command(swm, world_model, tmp_path):
+    workdir, out = world_model.parent, tmp_path / "out"
+    swm("export", workdir, "--out", out)
+    assert {p.name: p.read_bytes() for p in out.iterdir()} == {
+        p.name: p.read_bytes() for p in world_model.iterdir()
+    }
+    swm("export", workdir, "--out", out, "--step", 4, "--dtype", "bfloat16")
+    assert json.loads((out / "swm.json").read_text())["step"] == 4
+    dtypes = {name: w.dtype.name for name, w in load_file(out / "model.safetensors").items()}
+    assert dtypes.pop("score.weight") == "float32"
+    assert set(dtypes.values()) == {"bfloat16"}
+    assert "Step 3 is not kept" in swm("export", workdir, "--out", out, "--step", 3, code=2)
+    assert "no run.json" in swm("export", tmp_path, "--out", out, code=2)
+    assert "holds other files" in swm("export", workdir, "--out", workdir, code=2)
+
+
+def test_a_lora_run_changes_only_the_matrices_and_exports_what_it_validated(
+    backbone, data, tmp_path
+):
+    model = train(tiny_config("wm_small", backbone, data, network__lora_rank=2), tmp_path)
+    before, after = (load_file(folder / "model.safetensors") for folder in (backbone, model))
+    for name in after.keys() - {"score.weight"}:
+        rank = np.linalg.matrix_rank(np.atleast_2d(after[name] - before[name]), tol=1e-6)
+        assert rank == (2 if name.endswith("proj.weight") else 0), name
+
+    # Each of these has one cause, scored 0.95, whose odds are 0.951 / 0.051.
+    valid = [t for t in read_transitions(data / "valid.jsonl") if any(t.scores)]
+    encoder = PromptEncoder(load_tokenizer(model), ModelFolder(model).card.prompt, "world_model")
+    prompts = [encoder.encode(t.query.only([np.argmax(t.scores)]))[0] for t in valid]
+    effects = transformers_outputs(model, [encoder.tokenizer.decode(p.tolist()) for p in prompts])
+    changes, weight = np.array([t.delta for t in valid]), 0.951 / 1.002
+    loss = np.mean(weight * (changes - effects) ** 2 + (1 - weight) * changes**2)
+    losses = [row["valid_loss"] for row in read_lines(tmp_path / "metrics.jsonl") if len(row) == 2]
+    assert loss == pytest.approx(min(losses[1:]), rel=1e-5)
+    assert loss != pytest.approx(losses[0], rel=1e-4)
+
+
+def test_a_frozen_backbone_cannot_change_under_a_run(swm, data, world_model, tmp_path):
+    base, workdir = shutil.copytree(world_model, tmp_path / "base"), tmp_path / "run"
+    config = tiny_config("wm_small", base, data, max_steps=1)
+    model = train(config, workdir)
+    assert "own backbone" in swm("export", workdir, "--out", base, code=2)
+    shutil.copyfile(model / "model.safetensors", base / "model.safetensors")
+    assert "not the weights" in swm("export", workdir, "--out", tmp_path / "out", code=2)
+    with pytest.raises(SwmError, match=r"backbone: .*other weights"):
+        train(config, workdir)
+    shutil.rmtree(workdir / "checkpoints")
+    with pytest.raises(SwmError, match="A new run would replace this"):
+        train(config, workdir)
+
+
+def test_an_mlp_head_trains_from_persistence_and_forecasts(backbone, data, world_model, tmp_path):
+    model = train(tiny_config("wm_small", backbone, data, network__head="mlp"), tmp_path)
+    start, linear_start = (
+        read_lines(w / "metrics.jsonl")[0] for w in (tmp_path, world_model.parent)
+    )
+    assert start == linear_start
+    state = next(read_transitions(data / "test.jsonl")).query.state
+    first, second = SocialWorldModel.load(model).simulate(state, ["Cracks", "An owl"])
+    assert first.effect != second.effect

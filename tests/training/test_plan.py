@@ -1,0 +1,134 @@
+"""The 8B model, compiled for devices that are not here, and the checks made before a run."""
+
+import json
+import math
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from swm_jax import SwmError
+from swm_jax.model.folder import ModelFolder
+from swm_jax.model.sharding import make_mesh
+from swm_jax.training import needs, preflight
+from swm_jax.training.config_files import load_config
+from swm_jax.training.learners import make_blueprint
+from swm_jax.training.loop import train
+from swm_jax.training.plan import make_plan
+from tests.helpers import read_lines, tiny_config
+
+PARAMETERS = 8_190_735_360 - 151_936 * 4096 + 4096  # Qwen3-8B, with our head in place of its own.
+
+
+def plan(folder, *flags, **variables):
+    command = [sys.executable, "-m", "swm_jax", "plan", "--json", *flags]
+    env = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HOME": str(folder), **variables}
+    return json.loads(subprocess.check_output(command, cwd=folder, env=env))
+
+
+@pytest.fixture(scope="module")
+def wm_8b(tmp_path_factory):
+    """The plan, and the shapes in the step once it is partitioned, by operation."""
+    folder = tmp_path_factory.mktemp("plan")
+    dump = (
+        f"--xla_dump_to={folder} --xla_dump_hlo_pass_re=spmd-part --xla_dump_hlo_module_re=add_part"
+    )
+    result = plan(folder, "--config", "wm_8b", XLA_FLAGS=dump)
+    (path,) = folder.glob("*after_spmd-partitioning*.txt")
+    found = re.findall(r"= (\w+)\[([\d,]+)\]\S* ([\w-]+)\(", path.read_text())
+    return result, [(op, dtype, math.prod(map(int, dims.split(",")))) for dtype, dims, op in found]
+
+
+def test_the_8b_world_model_fits_eight_devices(wm_8b):
+    result, _ = wm_8b
+    assert (result["parameters"], result["devices"]) == (PARAMETERS, 8)
+    assert result["state_gib_per_device"] == pytest.approx(16 * PARAMETERS / 8 / 2**30, rel=1e-3)
+    assert result["state_gib_per_device"] < result["gib_per_device"] < 40
+    assert result["checkpoint_gb"] == pytest.approx(90.8, abs=0.1)
+    assert (result["compiled_for"], result["steps"]) == ("cpu", None)
+
+
+def test_the_8b_step_gathers_in_bf16_and_never_holds_the_whole_model(wm_8b):
+    _, operations = wm_8b
+    # The head and its outputs, one for each of 8 × 4,096 tokens, are fp32 by design.
+    gathers = [
+        (dtype, size) for op, dtype, size in operations if op == "all-gather" and size > 2**15
+    ]
+    assert {dtype for dtype, _ in gathers} == {"bf16"}
+    assert max(size for _, size in gathers) == 4096 * 12288  # One layer's largest matrix.
+    # The largest arrays of all are the layers' saved inputs, at 8% of the model.
+    assert max(size for *_, size in operations) == 36 * 4096 * 4096
+
+
+def test_the_8b_attributor_fits_eight_devices(data, tmp_path):
+    files = [f"--config.data.{split}={data / split}.jsonl" for split in ("train", "valid")]
+    result = plan(tmp_path, "--config", "attributor_8b", *files)
+    assert result["gib_per_device"] < 40
+    assert (result["steps"], result["tokens_estimated"]) == (3, True)
+
+
+def test_the_8b_model_fits_one_device_with_lora(tmp_path):
+    result = plan(tmp_path, "--config", "wm_8b", "--devices=1", "--config.network.lora_rank=16")
+    sides = 2 * (4096 + 4096) + 2 * (4096 + 1024) + 3 * (4096 + 12288)
+    assert result["trainable_parameters"] == 36 * 16 * sides + 4096
+    assert 2 * PARAMETERS / 2**30 < result["gib_per_device"] < 22
+    assert 4 * PARAMETERS / 2**30 < result["forecast_gib_per_device"] < 40
+
+
+def test_a_plan_counts_what_the_run_then_does(backbone, data, attributor):
+    config = tiny_config("attributor_small", backbone, data, network__dtype="float32")
+    result = make_plan(config, make_mesh(), tflops=1e-6)
+    steps = [row for row in read_lines(attributor.parent / "metrics.jsonl") if "loss" in row]
+    assert (result.steps, result.tokens) == (len(steps), sum(row["tokens"] for row in steps))
+    padded = sum(row["tokens"] / (1 - row["padding"]) for row in steps)
+    assert result.padding == pytest.approx(1 - result.tokens / padded)
+    layer = 32 * (64 + 32 + 32 + 64 + 3 * 48) + 2 * 32 + 2 * 16
+    assert result.hours == pytest.approx(6 * 2 * layer * padded / 2e6 / 3600)
+
+
+@pytest.fixture
+def paper_run(data, tmp_path, monkeypatch):
+    """Starts `wm_8b` on devices of a given size, and fails if it gets as far as a download."""
+    monkeypatch.setattr(ModelFolder, "__init__", lambda *_: pytest.fail("It began to download."))
+
+    def run(gib, **overrides):
+        monkeypatch.setattr(preflight, "device_bytes", lambda: gib * 2**30)
+        train(
+            load_config("wm_8b", {"data.train": str(data / "train.jsonl"), **overrides}), tmp_path
+        )
+
+    return run
+
+
+def test_a_run_that_cannot_fit_says_what_would(paper_run):
+    with pytest.raises(SwmError, match=r"56\.4 GiB on each.*8 devices like these; LoRA.*smaller"):
+        paper_run(36)
+    with pytest.raises(SwmError, match="64 devices like these; or a smaller config"):
+        paper_run(4)
+
+
+def test_a_small_disk_is_found_before_any_download(paper_run, monkeypatch, tmp_path):
+    usage = shutil.disk_usage(tmp_path)._replace(free=200e9)
+    monkeypatch.setattr(shutil, "disk_usage", lambda folder: usage)
+    with pytest.raises(SwmError, match=r"needs 2[78]\d\.\d GB.*200\.0 free.*takes 90\.8"):
+        paper_run(80, max_steps=1000)
+
+
+def test_the_8b_model_is_not_trained_on_a_cpu_by_accident(paper_run, monkeypatch, tmp_path):
+    usage = shutil.disk_usage(tmp_path)._replace(free=1e12)
+    monkeypatch.setattr(shutil, "disk_usage", lambda folder: usage)
+    with pytest.raises(SwmError, match="JAX sees no accelerator"):
+        paper_run(500)
+
+
+def test_on_an_accelerator_the_compiled_step_must_fit(backbone, data, tmp_path, monkeypatch):
+    config = tiny_config("wm_small", backbone, data)
+    state = needs.state_bytes(make_blueprint(config), make_mesh())
+    monkeypatch.setattr(preflight, "on_accelerator", lambda: True)
+    preflight.check(config, 60, tmp_path, make_mesh())
+    monkeypatch.setattr(preflight, "device_bytes", lambda: 2 * state)
+    with pytest.raises(SwmError, match=r"shorter packing\.row_lengths"):
+        train(config, tmp_path)
