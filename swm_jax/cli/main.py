@@ -42,6 +42,10 @@ def main(args: Sequence[str] | None = None) -> None:
     log = logging.getLogger("swm_jax")
     log.handlers, log.propagate = [_StandardError()], False
     log.setLevel(logging.INFO)
+    # Orbax logs a failed save many times, with tracebacks, before it raises what we report.
+    libraries = logging.StreamHandler()
+    libraries.addFilter(lambda record: record.name not in ("absl", "asyncio"))
+    logging.basicConfig(handlers=[libraries])
     if isinstance(sys.stdout, io.TextIOWrapper):  # A headline may not fit the locale's encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
     if not sys.stderr.isatty():

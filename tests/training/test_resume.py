@@ -127,7 +127,8 @@ def test_kills_change_nothing(start, unbroken, tmp_path):
 def test_a_checkpoint_that_cannot_be_written_gets_a_message(start, tmp_path):
     _, log = (process := start(tmp_path, limit=40, cached=True)).communicate(timeout=600)
     assert process.returncode == 2
-    assert "Cannot write a checkpoint" in log.splitlines()[-1]
+    assert log.count("Cannot write a checkpoint") == 1
+    assert "absl" not in log
 
 
 def test_a_run_moves_from_four_devices_to_two_hosts_and_exports_anywhere(start, unbroken, tmp_path):
