@@ -52,10 +52,7 @@ def with_scores(
 
 
 def _kept(transition: Transition, overwrite: bool) -> list[float | None]:
-    if overwrite or transition.attributions is None:
-        return [None] * len(transition.news)
-    given = {entry.news_idx: entry.score for entry in transition.attributions}
-    return [given.get(i, 0.0) for i in range(len(transition.news))]
+    return [None] * len(transition.news) if overwrite else transition.item_scores
 
 
 def _earlier_sources(transition: Transition, overwrite: bool) -> list[dict[str, Any]]:

@@ -184,16 +184,18 @@ class Transition(Record):
         return self.target.p - self.history[-1].p
 
     @property
-    def scores(self) -> list[float] | None:
-        """One score for each news item, or None if any is missing. An omitted item scores 0."""
+    def item_scores(self) -> list[float | None]:
+        """Each news item's score, or None where it is missing. An omitted item scores 0."""
         if self.attributions is None:
-            return None
-        scores = [0.0] * len(self.news)
-        for entry in self.attributions:
-            if entry.score is None:
-                return None
-            scores[entry.news_idx] = entry.score
-        return scores
+            return [None] * len(self.news)
+        given = {entry.news_idx: entry.score for entry in self.attributions}
+        return [given.get(i, 0.0) for i in range(len(self.news))]
+
+    @property
+    def scores(self) -> list[float] | None:
+        """One score for each news item, or None if the transition is unlabelled."""
+        known = [score for score in self.item_scores if score is not None]
+        return known if self.attributions is not None and len(known) == len(self.news) else None
 
     @property
     def query(self) -> Query:

@@ -67,17 +67,18 @@ def train(config: TrainConfig, workdir: Location) -> Path:
         if checkpoints.latest < course.steps:
             with (
                 closing(MetricsLog(workdir, checkpoints.latest)) as metrics,
-                closing(_learner(run, course, checkpoints, mesh)) as learner,
+                closing(_learner(config, backbone, course, checkpoints, mesh)) as learner,
             ):
                 _run_steps(config, course, learner, checkpoints, metrics)
         export_step(run, checkpoints, checkpoints.best, out, config.export_dtype, mesh)
     return out
 
 
-def _learner(run: RunFile, course: Course, checkpoints: Checkpoints, mesh: Mesh) -> Learner:
-    config, start = run.config, checkpoints.latest
+def _learner(
+    config: TrainConfig, backbone: ModelFolder, course: Course, checkpoints: Checkpoints, mesh: Mesh
+) -> Learner:
+    start = checkpoints.latest
     with hosts.together():
-        backbone = ModelFolder(run.backbone)
         blueprint = make_blueprint(config, backbone)
         platform = mesh.devices.flat[0].device_kind
         log.info("Loading onto %d × %s, to compute in %s.", mesh.size, platform, blueprint.dtype)

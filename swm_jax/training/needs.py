@@ -55,13 +55,30 @@ def forecast_bytes(blueprint: Blueprint, mesh: Mesh, row_length: int) -> int:
 
 def checkpoint_bytes(blueprint: Blueprint, mesh: Mesh) -> int:
     """Each trainable weight and its two moments, in fp32."""
-    _, shapes = blueprint.outline(mesh)
-    return 12 * sum(w.size for name, w in shapes.items() if not blueprint.is_frozen(name))
+    return 12 * trainable_parameters(blueprint, mesh)
 
 
 def export_bytes(blueprint: Blueprint, mesh: Mesh, dtype: str) -> int:
+    return jnp.dtype(dtype).itemsize * merged_parameters(blueprint, mesh)
+
+
+def disk_bytes(blueprint: Blueprint, mesh: Mesh, export_dtype: str, checkpoints: int) -> int:
+    """A workdir at its fullest, if it holds up to so many checkpoints at once."""
+    each = checkpoint_bytes(blueprint, mesh)
+    # By the time of the export, only the best and the latest are left.
+    exported = min(checkpoints, 2) * each + export_bytes(blueprint, mesh, export_dtype)
+    return max(checkpoints * each, exported)
+
+
+def trainable_parameters(blueprint: Blueprint, mesh: Mesh) -> int:
     _, shapes = blueprint.outline(mesh)
-    return jnp.dtype(dtype).itemsize * sum(w.size for n, w in shapes.items() if not in_lora(n))
+    return sum(w.size for name, w in shapes.items() if not blueprint.is_frozen(name))
+
+
+def merged_parameters(blueprint: Blueprint, mesh: Mesh) -> int:
+    """Without adapters, as in an export."""
+    _, shapes = blueprint.outline(mesh)
+    return sum(w.size for name, w in shapes.items() if not in_lora(name))
 
 
 def _peak(lowered: jax.stages.Lowered) -> int:

@@ -10,7 +10,7 @@ import numpy as np
 from jax.sharding import Mesh
 from tokenizers import Regex, Tokenizer, models, pre_tokenizers, trainers
 
-from swm_jax.inputs.batches import micro_batches, outcomes, step_examples
+from swm_jax.inputs.batches import training_batches
 from swm_jax.inputs.tokens import load_tokenizer
 from swm_jax.model.folder import ModelFolder
 from swm_jax.model.network import LAYERS
@@ -67,8 +67,7 @@ def make_plan(config: TrainConfig, mesh: Mesh, tflops: float) -> Plan:
         if name.startswith(LAYERS)
     )
     seconds_per_token = flops_per_token / (mesh.size * tflops * 1e12)
-    checkpoint = needs.checkpoint_bytes(blueprint, mesh)
-    exported = 2 * checkpoint + needs.export_bytes(blueprint, mesh, config.export_dtype)
+    disk = needs.disk_bytes(blueprint, mesh, config.export_dtype, checkpoints.MOST_ON_DISK)
     row_length = max(*ROW_LENGTHS, config.prompt.max_tokens)
     log.info("Compiling the step for %d devices.", mesh.size)
     return Plan(
@@ -77,12 +76,12 @@ def make_plan(config: TrainConfig, mesh: Mesh, tflops: float) -> Plan:
         compiled_for=mesh.devices.flat[0].platform,
         dtype=config.network.dtype,
         parameters=sum(w.size for w in shapes.values()),
-        trainable_parameters=checkpoint // 12,
+        trainable_parameters=needs.trainable_parameters(blueprint, mesh),
         state_gib_per_device=needs.state_bytes(blueprint, mesh) / GIB,
         gib_per_device=needs.step_bytes(config, blueprint, mesh) / GIB,
         forecast_gib_per_device=needs.forecast_bytes(blueprint, mesh, row_length) / GIB,
-        checkpoint_gb=checkpoint / 1e9,
-        disk_gb=max(checkpoints.MOST_ON_DISK * checkpoint, exported) / 1e9,
+        checkpoint_gb=needs.checkpoint_bytes(blueprint, mesh) / 1e9,
+        disk_gb=disk / 1e9,
         **(_work(config, splits, mesh, seconds_per_token) if splits else {}),
     )
 
@@ -103,11 +102,9 @@ def _work(
         tokenizer = load_tokenizer(ModelFolder(config.backbone).tokenizer_path)
     course = make_course(config, splits, tokenizer)
     layout = make_layout(config, mesh)
-    width = max(outcomes(pool.examples) for pool in course.pools)
-    examples = step_examples(course.pools, config.batch_size, config.seed)
     sample = range(min(course.steps, SAMPLED_STEPS))
-    batches = [batch for i in sample for batch in micro_batches(examples[i], layout, width)]
-    counts = np.array([(batch.real_tokens, batch.tokens) for batch in batches])
+    steps = training_batches(course.pools, layout, config.batch_size, config.seed, sample)
+    counts = np.array([(batch.real_tokens, batch.tokens) for step in steps for batch in step])
     real, padded = counts.sum(axis=0) * course.steps / len(sample)
     return {
         "steps": course.steps,

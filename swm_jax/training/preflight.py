@@ -36,7 +36,7 @@ def check(config: TrainConfig, transitions: int, workdir: Path, mesh: Mesh) -> N
     hosts.on_first(lambda: _check_disk(config, blueprint, transitions, workdir, mesh))
     if not on_accelerator():  # A CPU can swap, so its fit is not worth a compilation.
         # On a rented node whose CUDA is broken, this would otherwise run for weeks.
-        if needs.export_bytes(blueprint, mesh, "float32") > 4 * MAX_CPU_PARAMETERS:
+        if needs.merged_parameters(blueprint, mesh) > MAX_CPU_PARAMETERS:
             raise SwmError(
                 "JAX sees no accelerator, and this model is too large for a CPU. Install the "
                 f"`cuda` or `tpu` extra and check the driver, or use a smaller config. {_OVERRIDE}"
@@ -86,9 +86,8 @@ def _check_disk(
     steps = config.max_steps or config.epochs * transitions / config.batch_size  # At most.
     kept = min(checkpoints.MOST_ON_DISK, math.ceil(steps / config.checkpoint_every))
     each = needs.checkpoint_bytes(blueprint, mesh)
-    # By the time of the export, the third checkpoint has gone.
-    exported = min(kept, 2) * each + needs.export_bytes(blueprint, mesh, config.export_dtype)
-    needed = {workdir: max(kept * each, exported) - _size(workdir / checkpoints.FOLDER)}
+    fullest = needs.disk_bytes(blueprint, mesh, config.export_dtype, kept)
+    needed = {workdir: fullest - _size(workdir / checkpoints.FOLDER)}
 
     if not Path(config.backbone).expanduser().is_dir():
         hub = Path(huggingface_hub.constants.HF_HUB_CACHE)
