@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from swm_jax.baselines.baseline import Baseline
+    from swm_jax.calibration.calibration import Calibration
     from swm_jax.errors import SwmError
     from swm_jax.inference.social_world_model import SocialWorldModel
     from swm_jax.records.candidates import NewsPolicy
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Baseline",
+    "Calibration",
     "NewsItem",
     "NewsPolicy",
     "SocialWorldModel",
@@ -29,6 +31,7 @@ _MODULES = (
     "records.types",
     "records.candidates",
     "records.transitions",
+    "calibration.calibration",
     "baselines.baseline",
     "inference.social_world_model",
 )

@@ -61,6 +61,14 @@ def correlation(a: np.ndarray, b: np.ndarray) -> float | None:
     return forecast_metrics(a, b)["corr"]
 
 
+def interval_score(
+    lower: np.ndarray, upper: np.ndarray, true: np.ndarray, level: float | np.ndarray
+) -> np.ndarray:
+    """Width plus a penalty for a miss. It is proper: the true quantiles get the lowest. [n]"""
+    miss = np.maximum(lower - true, 0) + np.maximum(true - upper, 0)
+    return upper - lower + 2 / (1 - level) * miss
+
+
 def kl_divergence(posterior: np.ndarray, weights: np.ndarray) -> float:
     """KL(π‖q) of one transition, in nats."""
     pi, q = posterior[posterior > 0], np.maximum(weights[posterior > 0], MIN_WEIGHT)

@@ -14,6 +14,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 from swm_jax.inputs.prompts import TEMPLATES
 from swm_jax.model.network import in_head, in_lora, merge_weights, split_weights
+from swm_jax.records.times import iso_time
 from swm_jax.records.types import Transition
 from swm_jax.training.config_files import load_config
 from swm_jax.workflows.invented_world import TOPICS, UNRELATED
@@ -52,6 +53,27 @@ def record(**changes):
 
 def transition(**changes):
     return Transition.model_validate(record(**changes))
+
+
+def every_day(markets=8, days=100, reversion=0.0, seed=0):
+    """Records of random walks, as an every-day build writes them. News precedes the last price."""
+    rng = np.random.default_rng(seed)
+    for market in range(markets):
+        prices, change = [0.5], 0.0
+        for _ in range(days + 4):
+            change = rng.normal(0, 0.02) - reversion * change
+            prices.append(float(np.clip(prices[-1] + change, 0.01, 0.99).round(3)))
+        history = [{"t": T0 + (i - 3) * DAY, "p": p} for i, p in enumerate(prices)]
+        for day in range(days):
+            yield record(
+                market_id=f"m{market}",
+                event_id=f"e{market}",
+                history=history[day : day + 4],
+                target=history[day + 4],
+                news=[item(f"Report {day % 7}", iso_time(T0 + day * DAY - 60))],
+                attributions=...,
+                selection="every-day",
+            )
 
 
 def write_lines(path, *rows):

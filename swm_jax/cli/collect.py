@@ -8,8 +8,8 @@ import typer
 from typer import Argument, Option
 
 from swm_jax.cli import data
-from swm_jax.cli.commands import NewsCutoff
-from swm_jax.cli.data import CorpusFile, day_option
+from swm_jax.cli.data import CorpusFile
+from swm_jax.cli.options import NewsCutoff, Seed, day_option
 from swm_jax.errors import located
 
 if TYPE_CHECKING:
@@ -102,7 +102,7 @@ def gnews(
     fill_days: data.FillDays = 0,
     min_z: data.MinZ = 2,
     quiet_days: data.QuietDays = 3,
-    seed: data.Seed = 0,
+    seed: Seed = 0,
     base_url: BaseUrl = None,
     rate: Rate = None,
     retries: Retries = 5,

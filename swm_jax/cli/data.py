@@ -5,27 +5,16 @@ import logging
 from dataclasses import asdict
 from datetime import date
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import typer
 from typer import Argument, Option
 
 from swm_jax.cli import tables
-from swm_jax.cli.commands import AsJson, NewsCutoff
+from swm_jax.cli.options import AsJson, NewsCutoff, Seed, day_option
 from swm_jax.errors import SwmError, located
 
 log = logging.getLogger(__name__)
-
-
-def day_option(help: str) -> Any:
-    return Option(parser=_parse_day, metavar="DAY", help=help)
-
-
-def _parse_day(text: str) -> date:
-    try:
-        return date.fromisoformat(text)
-    except ValueError:
-        raise typer.BadParameter(f"Cannot read {text!r}. Write a day as 2025-11-30.") from None
 
 
 # `build` and `collect gnews` share these, since they must choose the same days.
@@ -44,7 +33,6 @@ FillDays = Annotated[
 ]
 MinZ = Annotated[float, Option(min=0, help="A jump's z-score is above this.")]
 QuietDays = Annotated[int, Option(min=0, help="Sampled from each market.")]
-Seed = Annotated[int, Option(help="The seed of that sample.")]
 
 
 def import_(

@@ -1,4 +1,4 @@
-"""The subcommands of the paper's evaluation: baseline, ablate, report and reproduce."""
+"""The subcommands of the paper's experiments: demo, baseline, ablate, report and reproduce."""
 
 import os
 from datetime import date
@@ -8,9 +8,8 @@ from typing import Annotated, Any, Literal
 import typer
 from typer import Argument, Option
 
-from swm_jax.cli import tables
-from swm_jax.cli.commands import NewsCutoff, parse_overrides
-from swm_jax.cli.data import day_option
+from swm_jax.cli import forecast_tables, tables
+from swm_jax.cli.options import MaxNews, NewsCutoff, day_option, parse_overrides
 from swm_jax.errors import Location, SwmError
 
 Model = Annotated[str | None, Option(help="For llm and timecap, as its server names it.")]
@@ -18,7 +17,34 @@ BaseUrl = Annotated[str | None, Option(help="That server, such as http://127.0.0
 Think = Annotated[bool, Option("--think", help="Let that model think first.")]
 Released = Annotated[date | None, day_option("When the pretrained model was released.")]
 MaxTokens = Annotated[int | None, Option(min=1, help="That server's budget for a reply.")]
-MaxNews = Annotated[int, Option(min=0, help="Above this, a random sample. 0 keeps all.")]
+
+
+def demo(
+    context: typer.Context,
+    out: Annotated[
+        Path | None, Option(help="By default runs/demo, or with --data, runs/demo-<its name>.")
+    ] = None,
+    data: Annotated[
+        Path | None, Option(help="A folder of real records: train, valid and test.jsonl.")
+    ] = None,
+) -> None:
+    """Train both models on a CPU, forecast, score, and ask what if.
+
+    The data is invented unless you give --data. Any --config.KEY=VALUE applies to both models.
+
+    Example: swm demo
+    """
+    overrides = parse_overrides(context.args)
+    from swm_jax.workflows.demo import run_demo
+
+    out = out or Path("runs", f"demo-{data.resolve().name}" if data else "demo")
+    result = run_demo(out, data, overrides)
+    if data is None:
+        print("The markets, prices and news below are INVENTED. They show that the method learns,")
+        print("and say nothing about how well it forecasts real markets.\n")
+    tables.print_scores(result.scores, result.shuffled_scores)
+    forecast_tables.print_simulations(result.state, result.simulations)
+    print(f"The models and predictions are in {out}.")
 
 
 def baseline(

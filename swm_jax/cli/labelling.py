@@ -9,7 +9,7 @@ import typer
 from typer import Argument, Option
 
 from swm_jax.cli import tables
-from swm_jax.cli.commands import AsJson
+from swm_jax.cli.options import AsJson
 from swm_jax.errors import SwmError
 
 if TYPE_CHECKING:

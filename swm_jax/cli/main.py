@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import typer
 
 from swm_jax import environment
-from swm_jax.cli import collect, commands, data, experiments, labelling, training
+from swm_jax.cli import collect, data, experiments, forecasting, labelling, scoring, training
 from swm_jax.errors import SwmError
 
 app = typer.Typer(
@@ -20,7 +20,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 _WITH_OVERRIDES = {"allow_extra_args": True, "ignore_unknown_options": True}
-app.command(context_settings=_WITH_OVERRIDES)(commands.demo)
+app.command(context_settings=_WITH_OVERRIDES)(experiments.demo)
 app.add_typer(collect.app, name="collect")
 app.command("import")(data.import_)
 app.command()(data.build)
@@ -30,10 +30,13 @@ app.command()(labelling.compare)
 app.command(context_settings=_WITH_OVERRIDES)(training.plan)
 app.command(context_settings=_WITH_OVERRIDES)(training.train)
 app.command()(training.export)
-app.command()(commands.forecast)
-app.command()(commands.simulate)
+app.command()(scoring.calibrate)
+app.command()(forecasting.forecast)
+app.command()(forecasting.simulate)
+app.command()(forecasting.explain)
 app.command(context_settings=_WITH_OVERRIDES)(experiments.baseline)
-app.command()(commands.evaluate)
+app.command()(scoring.evaluate)
+app.command()(scoring.backtest)
 app.command()(experiments.ablate)
 app.command()(experiments.report)
 app.command(context_settings=_WITH_OVERRIDES)(experiments.reproduce)

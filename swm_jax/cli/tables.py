@@ -1,6 +1,5 @@
 """Results as tables on standard output."""
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from rich import box
@@ -8,8 +7,6 @@ from rich.console import Console
 from rich.table import Column, Table
 
 if TYPE_CHECKING:
-    from swm_jax.inference.social_world_model import Simulation
-    from swm_jax.records.types import State
     from swm_jax.training.plan import Plan
 
 
@@ -24,7 +21,7 @@ def print_scores(scores: dict[str, Any], shuffled: dict[str, Any] | None = None)
         for name, method in methods
         if (s := method[subset])["n"]
     ]
-    _print(
+    print_table(
         scores["file"], ["Forecast", "Transitions", "n", "MASE", "MAE", "Direction", "Corr"], rows
     )
 
@@ -43,16 +40,17 @@ def print_scores(scores: dict[str, Any], shuffled: dict[str, Any] | None = None)
             for name, rule in rules.items()
         ]
         title = "KL over {n} transitions with news; Recall@3 over the {n_attributed} attributed"
-        _print(title.format(**attribution), ["Weights", "Mean KL", "Median KL", "Recall@3"], rows)
+        print_table(
+            title.format(**attribution), ["Weights", "Mean KL", "Median KL", "Recall@3"], rows
+        )
 
 
 def print_intervals(scores: dict[str, Any]) -> None:
-    from swm_jax.evaluation.intervals import Estimate
+    from swm_jax.evaluation import uncertainty
     from swm_jax.metrics import TITLES
 
     def row(name: str, s: dict[str, Any]) -> list[str]:
-        cells = (Estimate(s[key], *s["intervals"][key] or ()).text() for key in TITLES)
-        return [name, str(s["n"]), *map(" ".join, cells)]
+        return [name, str(s["n"]), *(estimate(s, key) for key in TITLES)]
 
     difference = scores["difference"]
     groups = {subset: scores[subset] for subset in ("all", "attributed")}
@@ -61,9 +59,13 @@ def print_intervals(scores: dict[str, Any]) -> None:
         groups |= {f"{kind}: {name}": part for name, part in parts.items()}
     rows = [row(name, group) for name, group in groups.items() if group["n"]]
     title = "95% intervals, resampling events"
-    _print(title, ["Transitions", "n", *TITLES.values()], rows, width=160)
+    print_table(title, ["Transitions", "n", *TITLES.values()], rows, width=160)
     if difference["missing"]:
         print(f"Left out of the differences: {difference['missing']:,} that one file lacks.\n")
+    if sure := scores["uncertainty"]:
+        title = f"The {sure['n']:,} rows with an interval, at level {number(sure['level'], 'g')}"
+        rows = [[name, estimate(sure, key)] for key, name in uncertainty.TITLES.items()]
+        print_table(title, ["Score", "Value"], rows)
 
 
 def print_ablations(results: list[dict[str, Any]]) -> None:
@@ -73,17 +75,7 @@ def print_ablations(results: list[dict[str, Any]]) -> None:
         for r in results
     ]
     headers = ["Ablation", "Series", "Setting", "MASE", "Corr", "Attr. MASE", "Attr. Corr"]
-    _print("The file has every metric, with intervals.", headers, rows, width=160)
-
-
-def print_simulations(state: "State", simulations: Sequence["Simulation"]) -> None:
-    rows = [["(no news)", "+0.000", number(state.last.p), "-"]]
-    rows += [
-        [s.news, number(s.effect, "+.3f"), number(s.price), number(s.weight)] for s in simulations
-    ]
-    _print(state.question, ["What if", "Effect", "Price", "Weight"], rows)
-    print("An effect assumes that the headline is the day's cause. Its weight, which needs an")
-    print("attributor, is the chance of that against no news. Neither is proof of a cause.")
+    print_table("The file has every metric, with intervals.", headers, rows, width=160)
 
 
 def print_comparison(comparison: dict[str, Any]) -> None:
@@ -91,7 +83,9 @@ def print_comparison(comparison: dict[str, Any]) -> None:
         [f"{t['teacher']} ({t['file']})", number(t["coverage"], ".1%"), number(t["top_1_mass"])]
         for t in comparison["teachers"]
     ]
-    _print(f"Transitions in both: {comparison['n']}", ["Teacher", "Coverage", "Top-1 mass"], rows)
+    print_table(
+        f"Transitions in both: {comparison['n']}", ["Teacher", "Coverage", "Top-1 mass"], rows
+    )
     print(f"Correlation of the items' scores: {number(comparison['correlation'])}")
     print(
         f"Top-1 agreement: {number(comparison['top_1_agreement'])}, "
@@ -103,7 +97,7 @@ def print_statistics(title: str, summaries: list[dict[str, Any]], *names: str) -
     from swm_jax.records.statistics import as_table
 
     heading, *rows = as_table(summaries, *names)
-    _print(title, heading, rows, width=200)  # Too wide for 80 columns, and no cell may be cut.
+    print_table(title, heading, rows, width=200)  # Too wide for 80 columns, and no cell may be cut.
 
 
 def print_plan(plan: "Plan", tflops: float) -> None:
@@ -120,7 +114,9 @@ def print_plan(plan: "Plan", tflops: float) -> None:
         ["Padding", number(plan.padding, ".1%")],
         [f"Hours, if a device sustains {tflops:g} TFLOP/s", number(plan.hours, ".2f")],
     ]
-    _print(f"{plan.backbone} in {plan.dtype}. Devices: {plan.devices}.", ["Need", "Amount"], rows)
+    print_table(
+        f"{plan.backbone} in {plan.dtype}. Devices: {plan.devices}.", ["Need", "Amount"], rows
+    )
     print(f"Memory comes from a {plan.compiled_for.upper()} compile. An accelerator's will differ.")
     if plan.steps is None:
         print("Steps, tokens and time need the data. Name it with --config.data.train=FILE.")
@@ -128,11 +124,19 @@ def print_plan(plan: "Plan", tflops: float) -> None:
         print("Tokens are estimated, without the backbone's tokenizer.")
 
 
+def estimate(scores: dict[str, Any], key: str, spec: str = "z.3f") -> str:
+    from swm_jax.evaluation.intervals import Estimate
+
+    return " ".join(Estimate(scores[key], *scores["intervals"][key] or ()).text(spec))
+
+
 def number(value: float | None, spec: str = ".3f") -> str:
     return "-" if value is None else format(value, spec)
 
 
-def _print(title: str, headers: list[str], rows: list[list[str]], width: int | None = None) -> None:
+def print_table(
+    title: str, headers: list[str], rows: list[list[str]], width: int | None = None
+) -> None:
     from swm_jax.records.fields import plain
 
     first, *rest = headers

@@ -10,7 +10,7 @@ import typer
 from typer import Argument, Option
 
 from swm_jax.cli import tables
-from swm_jax.cli.commands import AsJson, Template, parse_overrides
+from swm_jax.cli.options import AsJson, Template, parse_overrides
 
 if TYPE_CHECKING:
     from swm_jax.training.config import TrainConfig

@@ -121,7 +121,7 @@ class _Builder:
                     search = searches.get(day.search)
                     pending = bool(searches) and not (search and search.pending in done)
                     if self._keeps(day, bool(news), pending):
-                        yield self._split(day), market, _transition(market, day, news, settings)
+                        yield self._split(day), market, transition_of(market, day, news, settings)
 
     def _keeps(self, day: Day, has_news: bool, pending: bool) -> bool:
         if not has_news and pending:
@@ -166,7 +166,7 @@ class _Builder:
         return f"No transition is left to write. Left out: {counts}. Add prices or news."
 
 
-def _transition(
+def transition_of(
     market: Market, day: Day, news: list[NewsItem], settings: BuildSettings
 ) -> Transition:
     record: dict[str, Any] = {

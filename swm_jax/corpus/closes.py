@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from swm_jax.records.sampling import Z_FLOOR
 from swm_jax.records.times import DAY, HOUR
 
 PLACEHOLDER = 0.5  # What Polymarket shows for an empty book.
-# The paper's z-score: the most and the fewest earlier changes, and the least deviation.
-Z_CHANGES, Z_FEWEST, Z_FLOOR = 30, 10, 0.01
+Z_CHANGES, Z_FEWEST = 30, 10  # The most and the fewest earlier changes in the paper's z-score.
 
 
 class Close(NamedTuple):

@@ -1,7 +1,7 @@
 """Bootstrap intervals. Whole events are resampled, since the markets of one move together."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -25,6 +25,12 @@ class Estimate(NamedTuple):
         return "-" if self.value is None else format(self.value, spec), interval
 
 
+def as_json(estimates: Mapping[str, Estimate]) -> dict[str, Any]:
+    """Each value by its name, and under `intervals`, each one's two ends or None."""
+    ends = {name: None if e.lower is None else list(e[1:]) for name, e in estimates.items()}
+    return {name: estimate.value for name, estimate in estimates.items()} | {"intervals": ends}
+
+
 class Bootstrap:
     """One set of resamples of some transitions. All methods share it, so differences are paired."""
 
@@ -46,11 +52,20 @@ class Bootstrap:
             draws = {name: draws[name] - other for name, other in self._draws(against).items()}
         return {name: self._estimate(values[0], values[1:]) for name, values in draws.items()}
 
+    def ratio(self, above: np.ndarray, below: np.ndarray) -> Estimate:
+        """Of two sums over the transitions."""
+        top, bottom = self._sums(np.stack([above, below], axis=1)).T
+        draws = top / np.where(bottom > 0, bottom, np.nan)
+        return self._estimate(draws[0], draws[1:])
+
     def _draws(self, predicted: np.ndarray) -> dict[str, np.ndarray]:
-        terms = metrics.forecast_terms(predicted, self.true)
+        return metrics.from_sums(self._sums(metrics.forecast_terms(predicted, self.true)))
+
+    def _sums(self, terms: np.ndarray) -> np.ndarray:
+        """[transitions, K] -> [resamples, K]"""
         sums = np.zeros((self.events, terms.shape[1]))
         np.add.at(sums, self._event, terms)
-        return metrics.from_sums(self._counts @ sums)
+        return self._counts @ sums
 
     def _estimate(self, value: float, draws: np.ndarray) -> Estimate:
         if np.isnan(value) or not len(draws) or np.isnan(draws).mean() > MAX_UNDEFINED:

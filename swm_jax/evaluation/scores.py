@@ -5,6 +5,8 @@ from typing import Any
 from swm_jax.errors import Location, SwmError
 from swm_jax.evaluation.attribution import attribution_scores
 from swm_jax.evaluation.comparison import PERSISTENCE, Comparison, Method, read_method
+from swm_jax.evaluation.intervals import as_json
+from swm_jax.evaluation.uncertainty import uncertainty_scores
 from swm_jax.metrics import forecast_metrics
 
 
@@ -41,14 +43,10 @@ def method_scores(method: Method) -> dict[str, Any]:
             for name, s in subsets.items()
         },
         "attribution": attribution_scores(method.rows.values()),
+        "uncertainty": uncertainty_scores(method.rows.values()),
     }
 
 
 def _scores(comparison: Comparison, name: str, against: str | None = None) -> dict[str, Any]:
-    estimates = comparison.estimates(name, against)
-    return {
-        "n": len(comparison.keys),
-        **{metric: estimate.value for metric, estimate in estimates.items()},
-        "events": comparison.bootstrap.events,
-        "intervals": {m: None if e.lower is None else list(e[1:]) for m, e in estimates.items()},
-    }
+    counts = {"n": len(comparison.keys), "events": comparison.bootstrap.events}
+    return counts | as_json(comparison.estimates(name, against))

@@ -1,6 +1,7 @@
 """A finished model, loaded and ready to read states and news."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 from jax.sharding import Mesh
@@ -15,6 +16,8 @@ from swm_jax.model.sharding import compute_dtype
 from swm_jax.net.cache import Answer, AnswerCache, cache_key
 from swm_jax.progress import Advance, no_progress
 from swm_jax.records.types import Query
+
+CACHE_NAME = "outputs-cache.sqlite"
 
 
 class FinishedModel:
@@ -40,12 +43,13 @@ class FinishedModel:
         self.network = folder.load(mesh, compute_dtype())
         self.layout = scoring_layout(mesh, self.card.prompt.max_tokens)
         self.work = Work()  # All that was computed so far.
-        self._cache = cache
-        self._identity = cache and (
-            folder.fingerprint(),
-            self.card.model_dump_json(),
-            str(compute_dtype()),
-        )
+        self.cache = cache
+
+    @cached_property
+    def identity(self) -> str:
+        """Of the weights and the wording, wherever the folder lies."""
+        parts = self.card.model_dump_json(), self.encoder.format.template
+        return cache_key(self.folder.fingerprint(), *parts).hex()[:16]
 
     def outputs(self, queries: Sequence[Query], advance: Advance = no_progress) -> list[np.ndarray]:
         """For each query, an output for each news item and, from an attributor, one for no news.
@@ -70,16 +74,16 @@ class FinishedModel:
                 "The model's output is not finite, so its weights are damaged. Restore the folder.",
                 file=self.folder.source,
             )
-        if self._cache:
+        if self.cache:
             for i in new:
-                self._cache.put(self._key(prompts[i]), Answer(values[i], {}))
+                self.cache.put(self._key(prompts[i]), Answer(values[i], {}))
         stops = np.cumsum([len(group) for group in groups], dtype=int)
         return np.split(values, stops)[:-1]
 
     def _recall(self, prompts: Sequence[Prompt]) -> np.ndarray:
         """NaN where the cache has nothing."""
-        answers = (self._cache and self._cache.get(self._key(prompt)) for prompt in prompts)
+        answers = (self.cache and self.cache.get(self._key(prompt)) for prompt in prompts)
         return np.array([answer.value if answer else np.nan for answer in answers], float)
 
     def _key(self, prompt: Prompt) -> bytes:
-        return cache_key(self._identity, prompt.tobytes().hex())
+        return cache_key(self.identity, str(compute_dtype()), prompt.tobytes().hex())

@@ -1,21 +1,29 @@
 """From a file of transitions to a file of prediction rows. The same call continues after a stop."""
 
-import hashlib
 import logging
 from collections.abc import Iterator
 from itertools import islice, tee
 from pathlib import Path
 
+from swm_jax.calibration.calibration import DEFAULT_LEVEL
 from swm_jax.errors import Location, SwmError, located
 from swm_jax.files import check_output, sha256
 from swm_jax.hub import local_file
 from swm_jax.inference.social_world_model import DEFAULT_POLICY, SocialWorldModel
 from swm_jax.inputs.packing import Work
-from swm_jax.net.cache import AnswerCache
+from swm_jax.net.cache import AnswerCache, cache_key
 from swm_jax.progress import progress
 from swm_jax.records.candidates import NewsPolicy
 from swm_jax.records.jsonl import Journal
-from swm_jax.records.predictions import POSTERIOR_METHOD, PRIOR_METHOD, Origin, prediction_row
+from swm_jax.records.predictions import (
+    POSTERIOR_METHOD,
+    Origin,
+    Point,
+    check_reading,
+    method_name,
+    prediction_row,
+)
+from swm_jax.records.sampling import Sampling, SamplingTally
 from swm_jax.records.transitions import (
     has_scores,
     numbered_transitions,
@@ -35,33 +43,42 @@ def forecast_file(
     policy: NewsPolicy = DEFAULT_POLICY,
     template: Location | None = None,
     cache: AnswerCache | None = None,
+    *,
+    calibration: Location | None = None,
+    point: Point = "mean",
+    level: float = DEFAULT_LEVEL,
 ) -> int:
     """Forecasts with the attributor or, given none, with the posterior. Returns the row count."""
     posterior = attributor is None
-    check_output(out, [local_file(records)])
-    total = check_records(records, posterior)
+    if posterior and (calibration or point != "mean"):
+        raise SwmError("--calibration and --point need --attributor, in place of --posterior.")
+    check_reading(point, level)
+    check_output(out, [local_file(file) for file in (records, calibration) if file])
+    total, sampling = check_records(records, posterior)
     out.parent.mkdir(parents=True, exist_ok=True)
-    swm = SocialWorldModel.load(world_model, attributor, template, cache)
+    swm = SocialWorldModel.load(world_model, attributor, template, cache, calibration)
+    job = (sha256(local_file(records)), swm.identities, policy, swm.calibration, point, level)
 
     def transitions() -> Iterator[Transition]:
         return (t for t in read_transitions(records) if not (posterior and t.needs_scores))
 
     _check_prompts(records, swm)
     with (
-        Journal(out, _job_id(records, swm, policy)) as journal,
+        Journal(out, cache_key(repr(job)).hex()[:12]) as journal,
         progress("Forecasting", total, journal.rows) as advance,
     ):
         if journal.rows:
             log.info("Continuing after row %d of %d.", journal.rows, total)
         inputs, hindsight = tee(islice(transitions(), journal.rows, None))
         if posterior:
-            method, forecasts = (
-                POSTERIOR_METHOD,
-                swm.forecast_with_posterior(inputs, policy, advance),
-            )
+            method = POSTERIOR_METHOD
+            forecasts = swm.forecast_with_posterior(inputs, policy, advance)
         else:
             queries = (transition.query for transition in inputs)
-            method, forecasts = PRIOR_METHOD, swm.forecast_many(queries, policy, advance)
+            method = method_name(point, calibrated=bool(calibration))
+            forecasts = swm.forecast_many(
+                queries, policy, advance, point=point, level=level, sampling=sampling
+            )
         origin = Origin(method, policy.cutoff, records, swm.model_date)
         for transition, forecast in zip(hindsight, forecasts, strict=True):
             journal.append(prediction_row(transition, forecast, origin))
@@ -78,11 +95,12 @@ def forecast_file(
     return total
 
 
-def check_records(records: Location, posterior: bool) -> int:
+def check_records(records: Location, posterior: bool) -> tuple[int, Sampling]:
     """Reads the whole file before any slow work, and counts the rows to come."""
-    total, unlabelled = 0, []
+    total, unlabelled, sampling = 0, [], SamplingTally()
     for line, transition in unique_transitions(records):
         total += 1
+        sampling.add(transition)
         if posterior and transition.needs_scores:
             unlabelled.append(line)
     if posterior and (len(unlabelled) == total or not has_scores(records)):
@@ -98,19 +116,10 @@ def check_records(records: Location, posterior: bool) -> int:
             len(unlabelled),
             unlabelled[0],
         )
-    return total - len(unlabelled)
+    return total - len(unlabelled), sampling.result()
 
 
 def _check_prompts(records: Location, swm: SocialWorldModel) -> None:
     for line, transition in numbered_transitions(records):
         with located(records, line):
-            for model in swm.models:
-                model.encoder.room(transition.query)
-
-
-def _job_id(records: Location, swm: SocialWorldModel, policy: NewsPolicy) -> str:
-    """Differs whenever the rows might, so that one job never continues another's."""
-    files = [path for model in swm.models for path in sorted(model.folder.path.iterdir())]
-    stamps = [(str(path.resolve()), path.stat().st_mtime_ns) for path in files]
-    job = (sha256(local_file(records)), stamps, policy, [m.encoder.format for m in swm.models])
-    return hashlib.sha256(repr(job).encode()).hexdigest()[:12]
+            swm.check(transition.query)

@@ -7,14 +7,15 @@ from typing import TypeVar
 
 import numpy as np
 
+from swm_jax.calibration.calibration import Calibration
 from swm_jax.errors import SwmError
 from swm_jax.inference.finished import FinishedModel
 from swm_jax.progress import Advance
 from swm_jax.records.candidates import Candidates, NewsPolicy, candidate_scores, choose_candidates
 from swm_jax.records.posterior import credible_posterior
-from swm_jax.records.predictions import Forecast, WeighedItem
+from swm_jax.records.predictions import Forecast, Point, WeighedItem
 from swm_jax.records.times import iso_time
-from swm_jax.records.types import Query, Transition
+from swm_jax.records.types import Query, State, Transition
 
 CHUNK = 512  # Queries that are packed together. More share more prefixes, but hold more memory.
 
@@ -37,7 +38,7 @@ def prior_forecasts(
         weights = [
             softmax(x, attributor.card.temperature) for x in attributor.outputs(pruned, half)
         ]
-        yield from map(_mix, pruned, chosen, weights, world_model.outputs(pruned, half))
+        yield from map(mix, pruned, chosen, weights, world_model.outputs(pruned, half))
 
 
 def posterior_forecasts(
@@ -51,7 +52,16 @@ def posterior_forecasts(
         chosen = [choose_candidates(transition.query, policy) for transition in chunk]
         pruned = [t.query.only(c.indices) for t, c in zip(chunk, chosen, strict=True)]
         weights = list(map(_posterior_weights, chunk, chosen))
-        yield from map(_mix, pruned, chosen, weights, world_model.outputs(pruned, advance))
+        yield from map(mix, pruned, chosen, weights, world_model.outputs(pruned, advance))
+
+
+def finish(
+    forecast: Forecast, state: State, calibration: Calibration | None, point: Point, level: float
+) -> Forecast:
+    """The paper's forecast is the mixture's mean, so that one passes unchanged."""
+    if calibration:
+        return calibration.apply(state.history, forecast, point, level)
+    return forecast if point == "mean" else replace(forecast, raw_delta=forecast.mixture()[1])
 
 
 def softmax(logits: np.ndarray, temperature: float) -> np.ndarray:
@@ -69,7 +79,7 @@ def _posterior_weights(transition: Transition, chosen: Candidates) -> np.ndarray
     return credible_posterior(scores)
 
 
-def _mix(query: Query, chosen: Candidates, weights: np.ndarray, effects: np.ndarray) -> Forecast:
+def mix(query: Query, chosen: Candidates, weights: np.ndarray, effects: np.ndarray) -> Forecast:
     """The null outcome's weight comes last. Its effect is 0, so nothing is renormalised."""
     news = tuple(
         WeighedItem(index, item.title, item.published_at, float(weights[i]), float(effects[i]))

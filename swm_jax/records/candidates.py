@@ -4,7 +4,7 @@ import hashlib
 import logging
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, get_args
 
 from swm_jax.errors import SwmError
@@ -39,7 +39,7 @@ class NewsPolicy:
 @dataclass(frozen=True)
 class Candidates:
     indices: list[int]  # Into the query's news, ascending.
-    dropped: Counter[str]  # How many items were left out, by reason.
+    dropped: Counter[str] = field(default_factory=Counter)  # How many were left out, by reason.
 
 
 def choose_candidates(query: Query, policy: NewsPolicy) -> Candidates:

@@ -1,13 +1,15 @@
 """A forecast, and the prediction row that sets it beside what happened."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Annotated, NamedTuple, Self
+from typing import Annotated, Literal, NamedTuple, Self, get_args
 
-from pydantic import Field, model_validator
+import numpy as np
+from pydantic import AfterValidator, Field, model_validator
 
-from swm_jax.errors import Location
+from swm_jax.errors import Location, SwmError
 from swm_jax.files import check_version
 from swm_jax.records.candidates import Cutoff, candidate_scores
 from swm_jax.records.fields import Id, Number, Probability, Score, Seconds
@@ -18,7 +20,22 @@ FORMAT_VERSION = 1
 PRIOR_METHOD = "swm-prior"
 POSTERIOR_METHOD = "swm-posterior"
 
+Point = Literal["mean", "median"]
+Level = Annotated[Number, Field(gt=0, lt=1)]
 Weight = Annotated[Number, Field(ge=0, le=1)]
+
+
+def method_name(point: Point, calibrated: bool) -> str:
+    if calibrated:
+        return f"swm-calibrated-{point}"
+    return PRIOR_METHOD if point == "mean" else f"{PRIOR_METHOD}-{point}"
+
+
+def check_reading(point: Point, level: float) -> None:
+    if point not in get_args(Point):
+        raise SwmError(f"Use 'mean' or 'median', not {point!r}.", field="point")
+    if not 0 < level < 1:
+        raise SwmError(f"{level:g} is not between 0 and 1. For 90%, give 0.9.", field="level")
 
 
 def clip_price(price: float) -> float:
@@ -35,6 +52,20 @@ class WeighedItem:
 
 
 @dataclass(frozen=True)
+class Outlook:
+    """What a calibration adds to a forecast."""
+
+    point: Point  # Which of the two prices the forecast gives.
+    drift: float  # That point's change with no news.
+    mean_price: float  # The expected price, which a trader needs.
+    median_price: float  # The price with the least absolute error, which MASE rewards.
+    level: float
+    lower: float
+    upper: float
+    rise_probability: float
+
+
+@dataclass(frozen=True)
 class Forecast:
     t: float
     before_price: float
@@ -42,6 +73,7 @@ class Forecast:
     null_weight: float | None = 1.0  # None from a method that weighs no news.
     news: tuple[WeighedItem, ...] = ()
     dropped: Mapping[str, int] = field(default_factory=dict)
+    outlook: Outlook | None = None
 
     @property
     def price(self) -> float:
@@ -51,12 +83,28 @@ class Forecast:
     def delta(self) -> float:
         return self.price - self.before_price
 
+    def mixture(self) -> tuple[float, float, float]:
+        """The mean, median and standard deviation of the effects, with null's at 0."""
+        outcomes = [(0.0, self.null_weight or 0.0), *((x.effect, x.weight) for x in self.news)]
+        effects, weights = np.array(sorted(outcomes)).T
+        mean = weights @ effects
+        below = weights.cumsum()
+        # Where the weight splits evenly, any value between is a median: take the nearest to 0.
+        ends = effects[np.searchsorted(below, below[-1] * np.array([0.5 - 1e-12, 0.5 + 1e-12]))]
+        return float(mean), float(np.clip(0, *ends)), float(weights @ (effects - mean) ** 2) ** 0.5
+
 
 class Origin(NamedTuple):
     method: str
     cutoff: Cutoff
     records: Location
     model_date: str | None  # The last day that the method may know of, or "unknown".
+
+
+def _day_or_unknown(text: str) -> str:
+    if not re.fullmatch(r"\d{4}-\d\d-\d\d|unknown", text):
+        raise ValueError(f"Cannot read {text[:40]!r}. Write a day as 2025-11-30, or unknown.")
+    return text
 
 
 class PredictionItem(Record):
@@ -74,7 +122,7 @@ class Prediction(Record):
 
     format_version: int = FORMAT_VERSION
     method: str = "unknown"
-    model_date: Annotated[str, Field(pattern=r"^(\d{4}-\d\d-\d\d|unknown)$")] | None = None
+    model_date: Annotated[str, AfterValidator(_day_or_unknown)] | None = None
     records: str | None = None  # The name of the transition's file.
     market_id: Id
     event_id: Id | None = None
@@ -94,11 +142,33 @@ class Prediction(Record):
     news_dropped: dict[str, int] = Field(default_factory=dict)
     categories: tuple[str, ...] | None = None
     history: tuple[Price, ...] = ()
+    # From a calibration: the fields of an `Outlook`.
+    point: Point | None = None
+    drift: Number | None = None
+    mean_price: Number | None = None
+    median_price: Number | None = None
+    level: Level | None = None
+    lower: Number | None = None
+    upper: Number | None = None
+    rise_probability: Weight | None = None
 
     @model_validator(mode="after")
     def _known_version(self) -> Self:
         check_version(self.format_version, FORMAT_VERSION)
         return self
+
+    @model_validator(mode="after")
+    def _whole_interval(self) -> Self:
+        if (self.lower is None) != (self.upper is None) or (self.lower or 0) > (self.upper or 0):
+            raise SwmError("An interval needs this, and an upper no smaller.", field="lower")
+        return self
+
+
+def with_outlook(row: Prediction, change: float, outlook: Outlook) -> Prediction:
+    """A finished row, as if its forecast had been calibrated."""
+    forecast = Forecast(row.t, row.before_price or 0, change)
+    changes = {"raw_delta": change, "pred_delta": forecast.delta, "pred_price": forecast.price}
+    return row.model_copy(update=changes | asdict(outlook))
 
 
 def prediction_row(
@@ -139,4 +209,5 @@ def prediction_row(
         news_dropped=dict(forecast.dropped),
         categories=transition.categories,
         history=transition.history,
+        **(asdict(forecast.outlook) if forecast.outlook else {}),
     )

@@ -8,10 +8,16 @@ from typing import NamedTuple
 from swm_jax.evaluation.comparison import Comparison
 from swm_jax.evaluation.intervals import Estimate
 from swm_jax.metrics import TITLES
-from swm_jax.records.predictions import POSTERIOR_METHOD, PRIOR_METHOD, Prediction
+from swm_jax.records.predictions import POSTERIOR_METHOD, PRIOR_METHOD, Prediction, method_name
 from swm_jax.records.times import day_of
 
-NAMES = {PRIOR_METHOD: "SWM (prior)", POSTERIOR_METHOD: "SWM (posterior)"}
+NAMES = {
+    PRIOR_METHOD: "SWM (prior)",
+    POSTERIOR_METHOD: "SWM (posterior)",
+    method_name("median", calibrated=False): "SWM (prior, median)",
+    method_name("mean", calibrated=True): "SWM (calibrated mean)",
+    method_name("median", calibrated=True): "SWM (calibrated median)",
+}
 MAX_GROUPS = 8  # In one breakdown.
 
 

@@ -13,6 +13,7 @@ from swm_jax.evaluation.pools import Order, with_pool
 from swm_jax.evaluation.scores import method_scores
 from swm_jax.files import check_output, write_json
 from swm_jax.hub import local_file
+from swm_jax.inference.finished import CACHE_NAME
 from swm_jax.inference.social_world_model import SocialWorldModel
 from swm_jax.labelling.agreement import Profile
 from swm_jax.model.folder import ModelFolder
@@ -30,7 +31,6 @@ from swm_jax.records.transitions import unique_transitions
 from swm_jax.records.types import Transition
 from swm_jax.reporting.ablations import FORMAT_VERSION
 
-CACHE_NAME = "outputs-cache.sqlite"
 WINDOWS = (1, 2, 4, 8, 16)
 POOLS = (1, 5, 10, 20, 30, None)
 

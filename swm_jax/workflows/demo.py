@@ -1,4 +1,4 @@
-"""The whole method, start to finish: train both models, forecast, score, and ask what if."""
+"""The whole method, start to finish: train, calibrate, forecast, score, and ask what if."""
 
 import logging
 from collections.abc import Mapping
@@ -6,20 +6,24 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from swm_jax.calibration.fitting import MIN_CASES
 from swm_jax.errors import SwmError
 from swm_jax.evaluation.controls import shuffle_news
 from swm_jax.evaluation.scores import evaluate
 from swm_jax.inference.forecast_file import check_records, forecast_file
-from swm_jax.inference.social_world_model import Simulation, SocialWorldModel
+from swm_jax.inference.simulations import Simulation
+from swm_jax.inference.social_world_model import SocialWorldModel
 from swm_jax.records.transitions import read_transitions, write_transitions
 from swm_jax.records.types import State, Transition
 from swm_jax.training.config_files import load_config
 from swm_jax.training.loop import train
+from swm_jax.workflows.calibrate import calibrate
 from swm_jax.workflows.invented_world import invent_world, what_if_headlines
 
 log = logging.getLogger(__name__)
 
 CONFIGS = {"world_model": "wm_small", "attributor": "attributor_small"}
+CALIBRATION = "calibration.json"
 
 # The invented world is easy, and its past prices say nothing, so prompts show few.
 INVENTED_SETTINGS = {
@@ -62,6 +66,11 @@ def run_demo(
         log.info("Training the %s.", kind.replace("_", " "))
         models.append(train(config, out / kind))
     world_model, attributor = models
+
+    valid = files.get("valid")
+    if valid and sum(t.delta is not None for t in read_transitions(valid)) >= MIN_CASES:
+        log.info("Calibrating on %s.", valid)
+        calibrate([valid], out / CALIBRATION, world_model, attributor, drift_from=[files["train"]])
 
     def score(records: Path, predictions: Path) -> dict[str, Any]:
         log.info("Forecasting %s.", records)

@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 
 from swm_jax import SwmError
+from swm_jax.evaluation.scores import evaluate
+from swm_jax.inference.forecast_file import forecast_file
 from swm_jax.workflows.demo import run_demo
 from swm_jax.workflows.invented_world import invent_world
 from tests.helpers import tiny_settings
@@ -32,6 +34,12 @@ def test_the_method_learns_the_invented_world_by_reading_its_news(backbone, tmp_
     result = run_demo(tmp_path, overrides=settings)
     assert result.scores["all"]["mase"] <= 0.7
     assert result.shuffled_scores["all"]["mase"] >= 0.95
+
+    models = [tmp_path / kind / "model" for kind in ("world_model", "attributor")]
+    calibration, rows = tmp_path / "calibration.json", tmp_path / "calibrated.jsonl"
+    forecast_file(tmp_path / "data/test.jsonl", rows, *models, calibration=calibration)
+    assert 1 - evaluate(rows)["all"]["mase"] >= 0.9 * (1 - result.scores["all"]["mase"])
+
     raises, lowers, distractor = result.simulations
     assert raises.effect > 0 > lowers.effect
     assert distractor.weight < min(raises.weight, lowers.weight)

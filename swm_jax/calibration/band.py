@@ -1,0 +1,98 @@
+"""Conformal intervals: past errors, each divided by how unsure its forecast had reason to be."""
+
+import bisect
+import math
+from functools import cached_property
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import AfterValidator, BaseModel, ConfigDict, NonNegativeFloat
+
+from swm_jax.calibration.signals import Cases, Signals
+from swm_jax.metrics import DEAD_BAND, interval_score
+
+FLOOR = 0.01  # A market that has stood still can yet move.
+SPREADS = (0.5, 1.0, 2.0, 4.0)
+MIN_GAIN = 0.01  # In the interval score, for the news's spread to count.
+MAX_ERRORS = 9999
+
+Errors = Annotated[tuple[float, ...], AfterValidator(lambda x: tuple(sorted(x)))]
+
+
+class Band(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, extra="forbid")
+
+    usual_volatility: NonNegativeFloat  # Stands in for the changes that a short history lacks.
+    spread: NonNegativeFloat = 0.0  # How much the spread of the effects widens an interval.
+    # Scaled errors of the median. Days with no move are apart, since they can never be rises.
+    moved: Errors = ()
+    still: Errors = ()
+
+    def scale(self, signals: Signals) -> Any:
+        volatility = (
+            signals.known * signals.volatility + (1 - signals.known) * self.usual_volatility
+        )
+        return FLOOR + volatility + self.spread * signals.spread
+
+    def interval(self, signals: Signals, median: Any, level: float) -> tuple[Any, Any]:
+        """Around a median change. Each side misses at most (1 − level) / 2 of like cases."""
+        errors = self._errors
+        rank = math.floor(round((len(errors) - 1) * (1 - level) / 2, 9))
+        ends = (median + self.scale(signals) * errors[i] for i in (rank, -1 - rank))
+        lower, upper = (np.clip(signals.price + end, 0, 1) for end in ends)
+        return lower, upper
+
+    def rise_probability(self, signals: Signals, median: float) -> float:
+        if signals.price >= 1:
+            return 0.0
+        falls = bisect.bisect(self.moved, (DEAD_BAND - median) / self.scale(signals))
+        return (len(self.moved) - falls + 0.5) / (len(self._errors) - 1)
+
+    @property
+    def highest_level(self) -> float:
+        """Above this there are too few errors, and an interval is all of 0 to 1."""
+        return 1 - 2 / (len(self._errors) - 1)
+
+    @cached_property
+    def _errors(self) -> list[float]:
+        return sorted([-math.inf, *self.moved, *self.still, math.inf])
+
+
+def fit_band(cases: Cases, median: np.ndarray, uses_news: bool) -> Band:
+    """`median` is each case's change, forecast out of fold."""
+    held_out, theirs = cases.where(cases.held_out), median[cases.held_out]
+    if cases.held_out.any():
+        plain = _band(held_out, theirs, 0)
+        best = min(
+            (_band(held_out, theirs, s) for s in SPREADS), key=lambda b: _score(b, held_out, theirs)
+        )
+        if _score(best, held_out, theirs) < (1 - MIN_GAIN) * _score(plain, held_out, theirs):
+            return best
+        if uses_news:
+            return plain
+    return _band(cases, median, 0)  # The models have no say, so every case can tell of the errors.
+
+
+def _band(cases: Cases, median: np.ndarray, spread: float) -> Band:
+    known = cases.signals.known
+    usual = float(known @ cases.signals.volatility / (known.sum() or 1))
+    errors = (cases.delta - median) / Band(usual_volatility=usual, spread=spread).scale(
+        cases.signals
+    )
+    ranks = np.linspace(0, len(errors) - 1, min(len(errors), MAX_ERRORS)).round().astype(int)
+    kept = np.argsort(errors, kind="stable")[ranks]
+    errors, still = errors[kept].round(5), abs(cases.delta[kept]) <= DEAD_BAND
+    return Band(
+        usual_volatility=usual,
+        spread=spread,
+        moved=errors[~still].tolist(),
+        still=errors[still].tolist(),
+    )
+
+
+def _score(band: Band, cases: Cases, median: np.ndarray) -> float:
+    true = cases.signals.price + cases.delta
+    return sum(
+        interval_score(*band.interval(cases.signals, median, level), true, level).mean()
+        for level in (0.5, 0.8, 0.9)
+    )

@@ -1,0 +1,129 @@
+"""One market on one day, from files of records or straight from a corpus."""
+
+from abc import ABC, abstractmethod
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import date
+from functools import cached_property
+
+from swm_jax.corpus.build import BuildSettings, transition_of
+from swm_jax.corpus.ranking import NewsIndex
+from swm_jax.corpus.selection import Day, select_days
+from swm_jax.corpus.store import Corpus, open_corpus
+from swm_jax.errors import Location, SwmError
+from swm_jax.records.candidates import Cutoff
+from swm_jax.records.times import day_of
+from swm_jax.records.transitions import read_transitions
+from swm_jax.records.types import Transition
+
+
+class Markets(ABC):
+    """A transition's day is its target's, in UTC."""
+
+    questions: dict[str, str]  # By market id.
+
+    @abstractmethod
+    def days(self, market_id: str) -> list[date]: ...
+
+    @abstractmethod
+    def _transition(self, market_id: str, day: date) -> Transition: ...
+
+    def search(self, text: str) -> list[str]:
+        """The market with this id, or else those whose question has all of these words."""
+        if text.strip() in self.questions:
+            return [text.strip()]
+        words = text.casefold().split()
+        return [
+            market_id
+            for market_id, question in self.questions.items()
+            if all(word in question.casefold() for word in words)
+        ]
+
+    def find(self, text: str) -> str:
+        found = self.search(text)
+        if len(found) != 1:
+            some = "; ".join(
+                f"{m} ({self.questions[m][:80]})" for m in (found or [*self.questions])[:3]
+            )
+            raise SwmError(
+                f"{len(found) or 'No'} markets match {text[:80]!r}. Give an id, or words from one "
+                f"question. For example: {some}.",
+                field="market",
+            )
+        return found[0]
+
+    def transition(self, market_id: str, day: date | None = None) -> Transition:
+        """By default, the latest."""
+        days = self.days(market_id)
+        if not days:
+            raise SwmError("This market has too few daily prices. Choose another.", field="market")
+        if day and day not in days:
+            nearest = sorted(sorted(days, key=lambda other: abs(other - day))[:3])
+            raise SwmError(
+                f"This market has no transition on {day}. Near it: {', '.join(map(str, nearest))}.",
+                field="day",
+            )
+        return self._transition(market_id, day or days[-1])
+
+
+@contextmanager
+def open_markets(
+    records: Sequence[Location] = (), corpus: Location | None = None, cutoff: Cutoff = "target"
+) -> Iterator[Markets]:
+    if corpus is None:
+        yield _InRecords(records)
+        return
+    if records:
+        raise SwmError("Give either records or --corpus, not both.")
+    with open_corpus(corpus) as opened:
+        yield _InCorpus(opened, cutoff)
+
+
+class _InRecords(Markets):
+    def __init__(self, files: Sequence[Location]) -> None:
+        self.questions = {}
+        self._transitions: defaultdict[str, dict[date, Transition]] = defaultdict(dict)
+        for transition in (t for file in files for t in read_transitions(file)):
+            self.questions[transition.market_id] = transition.question
+            self._transitions[transition.market_id][day_of(transition.t)] = transition
+
+    def days(self, market_id: str) -> list[date]:
+        return sorted(self._transitions[market_id])
+
+    def _transition(self, market_id: str, day: date) -> Transition:
+        return self._transitions[market_id][day]
+
+
+class _InCorpus(Markets):
+    """As `swm build` would write them, with --days every and --days latest."""
+
+    def __init__(self, corpus: Corpus, cutoff: Cutoff) -> None:
+        self._corpus = corpus
+        self._markets = {market.market_id: market for market in corpus.markets()}
+        self.questions = {key: market.question for key, market in self._markets.items()}
+        self._settings = [
+            BuildSettings(days=days, news_cutoff=cutoff).for_corpus(corpus)
+            for days in ("latest", "every")
+        ]
+
+    def days(self, market_id: str) -> list[date]:
+        return sorted(self._days(market_id))
+
+    def _transition(self, market_id: str, day: date) -> Transition:
+        market, chosen, settings = (
+            self._markets[market_id],
+            self._days(market_id)[day],
+            self._settings[0],
+        )
+        news = self._index.candidates(market.question, chosen.news, settings.max_news)
+        return transition_of(market, chosen, news, settings)
+
+    def _days(self, market_id: str) -> dict[date, Day]:
+        market = self._markets[market_id]
+        days = (select_days(self._corpus, market, each, Counter()) for each in self._settings)
+        return {day_of(day.t): day for some in days for day in some}
+
+    @cached_property
+    def _index(self) -> NewsIndex:
+        return NewsIndex(self._corpus)

@@ -1,0 +1,70 @@
+"""Walks forward a month at a time, with a calibration that knows only the months before."""
+
+import bisect
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from swm_jax.calibration.calibration import Calibration
+from swm_jax.calibration.fitting import fit_calibration
+from swm_jax.calibration.signals import Case, Signals
+from swm_jax.evaluation.intervals import Bootstrap, as_json
+from swm_jax.evaluation.uncertainty import uncertainty_scores
+from swm_jax.progress import tracked
+from swm_jax.records.predictions import Prediction, method_name, with_outlook
+from swm_jax.records.times import day_of, midnight
+
+MIN_PAST = 30  # A month with fewer earlier transitions only feeds later ones.
+MAX_PAST = 20_000  # Of each kind, the latest, so that a month's cost has a bound.
+
+Month = tuple[str, Calibration, list[Prediction]]
+
+
+def walk_forward(
+    rows: Sequence[tuple[Prediction, Case]], prices_only: Sequence[Case], level: float
+) -> Iterator[Month]:
+    """A row is in the month of its last price, which is when it would have been traded."""
+    months: defaultdict[str, list[tuple[Prediction, Signals]]] = defaultdict(list)
+    for row, case in sorted(rows, key=lambda pair: (pair[0].t, pair[0].market_id)):
+        months[f"{day_of(row.history[-1].t):%Y-%m}"].append((row, case.signals))
+    kinds = [sorted(cases, key=_order) for cases in ([case for _, case in rows], prices_only)]
+    for month in tracked("Walking forward", sorted(months)):
+        start = midnight(day_of(months[month][0][0].history[-1].t).replace(day=1))
+        known = (cases[: bisect.bisect(cases, start, key=lambda c: c.t)] for cases in kinds)
+        past = [case for cases in known for case in cases[-MAX_PAST:]]
+        if len(past) >= MIN_PAST:
+            calibration = fit_calibration(past)
+            yield month, calibration, [_calibrated(*x, calibration, level) for x in months[month]]
+
+
+def skill(rows: Sequence[Prediction]) -> dict[str, Any]:
+    """Each figure judges the point that suits it: MASE the median, and correlation the mean."""
+    before, true, mean, median, drift = (
+        np.array([getattr(row, key) for row in rows], float)
+        for key in ("before_price", "true_delta", "mean_price", "median_price", "drift")
+    )
+    news = [sum((item.weight or 0) * (item.effect or 0) for item in row.news) for row in rows]
+    bootstrap = Bootstrap(true, [row.event_id or row.market_id for row in rows])
+    uncalibrated = bootstrap.estimates(np.clip(before + news, 0, 1) - before)
+    estimates = {
+        "mase": bootstrap.estimates(median - before)["mase"],
+        "corr": bootstrap.estimates(mean - before)["corr"],
+        "prices_only_corr": bootstrap.estimates(np.clip(before + drift, 0, 1) - before)["corr"],
+        "uncalibrated_mase": uncalibrated["mase"],
+        "uncalibrated_corr": uncalibrated["corr"],
+    }
+    counts = {"n": len(rows), "events": bootstrap.events}
+    return counts | as_json(estimates) | {"uncertainty": uncertainty_scores(rows)}
+
+
+def _order(case: Case) -> tuple:
+    return case.t, case.event, case.signals, case.delta
+
+
+def _calibrated(
+    row: Prediction, signals: Signals, calibration: Calibration, level: float
+) -> Prediction:
+    row = row.model_copy(update={"method": method_name("mean", calibrated=True)})
+    return with_outlook(row, *calibration.outlook(signals, "mean", level))

@@ -1,0 +1,118 @@
+"""From records and two models to each month's skill, and the return of trading on it."""
+
+import hashlib
+import logging
+from collections.abc import Sequence
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+from swm_jax.calibration.calibration import DEFAULT_LEVEL
+from swm_jax.calibration.signals import Case
+from swm_jax.errors import Location, SwmError
+from swm_jax.evaluation.backtest import MIN_PAST, skill, walk_forward
+from swm_jax.evaluation.trading import Terms, returns
+from swm_jax.files import check_output, write_json
+from swm_jax.hub import local_file
+from swm_jax.records.candidates import NewsPolicy
+from swm_jax.records.jsonl import write_jsonl
+from swm_jax.records.predictions import PRIOR_METHOD, Origin, check_reading, prediction_row
+from swm_jax.records.sampling import Sampling
+from swm_jax.records.times import day_of
+from swm_jax.records.types import Transition
+from swm_jax.workflows.past import Past, cached_models
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+RESULT, ROWS = "backtest.json", "backtest.jsonl"
+
+
+def backtest(
+    records: Sequence[Location],
+    out: Path,
+    world_model: Location,
+    attributor: Location,
+    policy: NewsPolicy | None = None,
+    terms: Terms | None = None,
+    level: float = DEFAULT_LEVEL,
+    sample: float = 1.0,
+    template: Location | None = None,
+) -> dict[str, Any]:
+    """Tests on the targets after all that the models may have seen, in a `sample` of the events."""
+    policy, terms = policy or NewsPolicy("last-price"), terms or Terms()
+    check_reading("mean", level)
+    for name in (RESULT, ROWS):
+        check_output(out / name, [local_file(file) for file in records])
+    with cached_models(world_model, attributor, out, template) as swm:
+        horizon = swm.horizon or date.min
+
+        def is_tested(transition: Transition) -> bool:
+            lot = hashlib.sha256(f"{policy.seed} {transition.event_id}".encode(errors="ignore"))
+            return day_of(transition.t) > horizon and int.from_bytes(lot.digest()) < sample * 2**256
+
+        past = Past(swm)
+        past.read(records, is_tested)
+        if not past.held_out:
+            raise SwmError(
+                f"No target{' in the sample' * (sample < 1)} comes after {horizon}, the last day "
+                "that the models may have seen. Give later records.",
+                file=records[-1],
+            )
+        rows, late_pools = [], 0
+        for file, transition, forecast in past.forecasts(policy):
+            origin = Origin(PRIOR_METHOD, policy.cutoff, file, swm.model_date)
+            rows.append(
+                (prediction_row(transition, forecast, origin), Case.of(transition, forecast))
+            )
+            late_pools += policy.cutoff == "last-price" and "late" in forecast.dropped
+    if late_pools:
+        log.warning(
+            "%d transitions list news from after their last price. It was not read, but it may "
+            "have crowded out earlier news. Build with --news-cutoff last-price too.",
+            late_pools,
+        )
+
+    months = list(walk_forward(rows, past.prices_only, level))
+    tested = [row for *_, some in months for row in some]
+    if not tested:
+        raise SwmError(
+            f"No month has {MIN_PAST} transitions before it to calibrate on. Add earlier records, "
+            "such as the training file, or later ones.",
+            file=records[0],
+        )
+    reasons = _why_no_returns(policy, sampling := past.sampling.result())
+    result = {
+        "format_version": FORMAT_VERSION,
+        "news_cutoff": policy.cutoff,
+        "model_date": swm.model_date,
+        "sampling": sampling.model_dump(),
+        "prices_only": len(past.prices_only),
+        "too_early": len(rows) - len(tested),
+        "months": [
+            {"month": month, **skill(some), "layers": fitted.model_dump(include={"mean", "median"})}
+            for month, fitted, some in months
+        ],
+        "all": skill(tested),
+        "terms": terms.model_dump(),
+        "returns": None if reasons else returns(tested, terms),
+        "why_no_returns": reasons,
+    }
+    write_jsonl(out / ROWS, tested)
+    write_json(out / RESULT, result)
+    return result
+
+
+def _why_no_returns(policy: NewsPolicy, sampling: Sampling) -> list[str]:
+    reasons = []
+    if policy.cutoff != "last-price":
+        reasons.append(
+            "The forecasts read news from after the price that a trade would enter at. "
+            "Give --news-cutoff last-price."
+        )
+    if why := sampling.why_selected():
+        reasons.append(
+            f"The transitions may have been selected on their move, as no trader's are: {why}. "
+            "Use records from `swm build --days every`."
+        )
+    return reasons

@@ -1,0 +1,81 @@
+"""Past transitions, as cases for a calibration. A stopped job computes no prompt again."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from itertools import tee
+from pathlib import Path
+
+from swm_jax.calibration.signals import Case
+from swm_jax.errors import Location, located
+from swm_jax.inference.finished import CACHE_NAME
+from swm_jax.inference.social_world_model import SocialWorldModel
+from swm_jax.net.cache import AnswerCache
+from swm_jax.progress import progress
+from swm_jax.records.candidates import NewsPolicy
+from swm_jax.records.predictions import Forecast
+from swm_jax.records.sampling import SamplingTally
+from swm_jax.records.transitions import numbered_transitions
+from swm_jax.records.types import Transition
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def cached_models(
+    world_model: Location, attributor: Location, folder: Path, template: Location | None
+) -> Iterator[SocialWorldModel]:
+    swm = SocialWorldModel.load(world_model, attributor, template)
+    folder.mkdir(parents=True, exist_ok=True)
+    with closing(AnswerCache(folder / CACHE_NAME)) as cache:
+        for model in swm.models:
+            model.cache = cache
+        yield swm
+
+
+class Past:
+    """Reads every file once before any slow work, and keeps only a few numbers of each record."""
+
+    def __init__(self, swm: SocialWorldModel) -> None:
+        self._swm = swm
+        self.sampling = SamplingTally()
+        self.prices_only: list[Case] = []
+        self.held_out: list[float] = []  # The targets' times.
+        self._keys: set[tuple[str, float]] = set()
+        self._lines: list[tuple[Location, set[int]]] = []
+
+    def read(self, files: Sequence[Location], is_held_out: Callable[[Transition], bool]) -> None:
+        """The models will forecast the held-out transitions. The rest give only their prices."""
+        for file in files:
+            self._lines.append((file, lines := set()))
+            unusable = 0
+            with progress(f"Reading {Path(file).name}", None) as advance:
+                for line, transition in numbered_transitions(file):
+                    advance()
+                    if transition.delta is None or transition.key in self._keys:
+                        unusable += 1
+                        continue
+                    self._keys.add(transition.key)
+                    self.sampling.add(transition)
+                    if is_held_out(transition):
+                        with located(file, line):
+                            self._swm.check(transition.query)
+                        lines.add(line)
+                        self.held_out.append(transition.t)
+                    else:
+                        self.prices_only.append(Case.of(transition))
+            if unusable:
+                log.warning("%s: left out %d with no target price, or repeated.", file, unusable)
+
+    def forecasts(self, policy: NewsPolicy) -> Iterator[tuple[Location, Transition, Forecast]]:
+        inputs, hindsight = tee(
+            (file, transition)
+            for file, lines in self._lines
+            if lines
+            for line, transition in numbered_transitions(file)
+            if line in lines
+        )
+        with progress("Forecasting", len(self.held_out)) as advance:
+            forecasts = self._swm.forecast_many((t.query for _, t in inputs), policy, advance)
+            for (file, transition), forecast in zip(hindsight, forecasts, strict=True):
+                yield file, transition, forecast

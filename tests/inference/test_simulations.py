@@ -1,0 +1,94 @@
+import json
+from datetime import date
+
+import pytest
+
+from swm_jax import Calibration, NewsItem, SocialWorldModel, State, SwmError
+from swm_jax.calibration.band import Band
+from swm_jax.calibration.layer import Layer
+
+DAY_ONE = date(2026, 1, 1)
+STATE = State.daily("Will the bridge open?", [0.4, 0.46], day=DAY_ONE)
+CALIBRATION = Calibration(
+    mean=Layer(drift=(-0.5, 0, 0), shrink=0.5),
+    median=Layer(drift=(-0.25, 0, 0), shrink=1),
+    band=Band(usual_volatility=0.02, moved=range(-10, 11)),
+)
+
+
+@pytest.fixture(scope="module")
+def plain(world_model, attributor):
+    return SocialWorldModel.load(world_model, attributor)
+
+
+@pytest.fixture(scope="module")
+def calibrated(plain):
+    return SocialWorldModel(plain.world_model, plain.attributor, CALIBRATION)
+
+
+@pytest.mark.parametrize("point", ["mean", "median"])
+def test_a_one_day_rollout_equals_simulate(plain, calibrated, point):
+    for swm in (plain, calibrated):
+        (simulation,) = swm.simulate(STATE, "Cracks halt work", point=point)
+        (step,) = swm.roll_out(STATE, {"a": ["Cracks halt work"]}, point=point).paths["a"]
+        assert (step.price, step.effect) == (simulation.price, simulation.effect)
+        assert (step.weight, step.outlook) == (simulation.weight, simulation.outlook)
+        assert step.effect != 0
+
+
+def test_a_calibration_shrinks_the_effect_and_adds_the_drift(plain, calibrated):
+    (before,), (after,) = (swm.simulate(STATE, "Cracks halt work") for swm in (plain, calibrated))
+    assert after.effect == pytest.approx(before.effect / 2)
+    assert after.price == pytest.approx(0.46 - 0.03 + after.effect)
+    assert after.outlook.median_price == pytest.approx(0.46 - 0.015 + before.effect)
+
+
+def test_a_path_rolls_on_its_own_prices(plain):
+    paths = plain.roll_out(STATE, {"a": {1: "First", 3: "Third"}, "b": ["Other"]}, days=4).paths
+    one, two, three, four = paths["a"]
+    later = State.daily(STATE.question, [0.4, 0.46, one.price, two.price], day=date(2026, 1, 3))
+    assert three.effect == pytest.approx(plain.simulate(later, "Third")[0].effect, abs=1e-7)
+    assert (two.price, four.price, four.day) == (one.price, three.price, date(2026, 1, 5))
+    assert [step.price for step in paths["no news"]] == [0.46] * 4
+
+
+def test_no_news_follows_the_drift(calibrated):
+    (path,) = calibrated.roll_out(STATE, {}, days=3).paths.values()
+    assert [step.price for step in path] == pytest.approx([0.43, 0.445, 0.4375])
+    assert [step.outlook is None for step in path] == [False, True, True]
+
+
+def test_the_attributor_combines_a_days_items(plain):
+    headlines = ["Cracks halt work", "Owl seen"]
+    news = [NewsItem(title=text, published_at="2026-01-01T12:00Z") for text in headlines]
+    forecast = plain.forecast(STATE, news)
+    (step,) = plain.roll_out(STATE, {"both": {1: headlines}}).paths["both"]
+    assert step.weight == pytest.approx(1 - forecast.null_weight)
+    assert step.effect == pytest.approx(forecast.delta / step.weight, abs=1e-7)
+    with pytest.raises(SwmError, match="need an attributor"):
+        SocialWorldModel(plain.world_model).roll_out(STATE, {"both": {1: headlines}})
+
+
+def test_the_command(swm, plain, world_model, tmp_path):
+    markets = [
+        {"question": STATE.question, "prices": [0.4, 0.46], "date": "2026-01-01"},
+        {"question": "Another?", "prices": [0.9], "scenarios": {"own": {"3": "Late"}}},
+    ]
+    file = tmp_path / "scenarios.json"
+    file.write_text(json.dumps({"markets": markets, "scenarios": {"a": ["First", "Second"]}}))
+    command = ["simulate", "--world-model", world_model, "--scenarios", file]
+    first, second = json.loads(swm(*command, "--json"))
+    price = plain.roll_out(STATE, {"a": ["First", "Second"]}).paths["a"][1].price
+    assert first["paths"]["a"][1]["price"] == pytest.approx(price)
+    lengths = {name: len(path) for name, path in second["paths"].items()}
+    assert lengths == {"no news": 3, "a": 3, "own": 3}
+    shown = swm(*command)
+    assert f"{price:.3f}" in shown
+    assert "not proof of a cause" in shown
+
+    CALIBRATION.save(tmp_path / "c.json")
+    command[-2:] = ["--question", "Q?", "--prices", "0.4,0.46", "--news", "First", "--level", 0.5]
+    assert "need --calibration" in swm(*command, code=2)
+    shown = swm(*command, "--calibration", tmp_path / "c.json")
+    assert "50% interval" in shown
+    assert "0.430" in shown

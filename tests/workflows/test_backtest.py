@@ -1,0 +1,118 @@
+import json
+from datetime import date
+
+import numpy as np
+import pytest
+
+from swm_jax import NewsPolicy, SwmError
+from swm_jax.evaluation.trading import Terms, returns
+from swm_jax.records.predictions import Prediction
+from swm_jax.records.times import midnight
+from swm_jax.workflows.backtest import backtest
+from tests.helpers import DAY, every_day, item, read_lines, write_lines
+
+RECORDS = list(every_day(days=80, reversion=0.7))  # From 1 January to 21 March.
+
+
+@pytest.fixture(scope="module")
+def out(tmp_path_factory):
+    return tmp_path_factory.mktemp("backtest")
+
+
+@pytest.fixture
+def run(world_model, attributor, out):
+    def run(records, **settings):
+        file = write_lines(out / "records.jsonl", *records)
+        result = backtest([file], out, world_model, attributor, **settings)
+        return result, read_lines(out / "backtest.jsonl")
+
+    return run
+
+
+def test_a_market_that_reverts_pays_the_rules_that_know(run):
+    result, rows = run(RECORDS, terms=Terms(spread=0.002, fee=0))
+    months = [(month["month"], month["n"]) for month in result["months"]]
+    assert months == [("2026-02", 8 * 28), ("2026-03", 8 * 21)]
+    assert (result["too_early"], len(rows)) == (8 * 31, 8 * 49)
+    assert result["all"]["intervals"]["mase"][1] < 0.9 < result["all"]["uncalibrated_mase"]
+    ours, prices, coin = result["returns"].values()
+    assert min(ours["intervals"]["return"][0], prices["intervals"]["return"][0]) > 0
+    assert coin["trades"] == ours["trades"]
+    assert coin["return"] < ours["intervals"]["return"][0]
+
+
+def test_the_past_is_unchanged_by_edits_to_the_future(run):
+    result, rows = run(RECORDS)
+    now = midnight(date(2026, 3, 10))
+    edited = [
+        r | {"target": r["target"] | {"p": 0.9}} if r["target"]["t"] >= now else r for r in RECORDS
+    ]
+    edited = [r | {"news": [item("Other")]} if r["target"]["t"] > now else r for r in edited]
+    later = [r | {"market_id": "new", "event_id": "a"} for r in RECORDS[70:80]]
+    other, other_rows = run([*later, *reversed(edited)])
+    assert other["months"][0] == result["months"][0]
+    assert other["months"][1]["layers"] == result["months"][1]["layers"]
+    assert other["months"][1]["mase"] != result["months"][1]["mase"]
+
+    def known(rows):
+        return [{k: v for k, v in r.items() if "true" not in k} for r in rows if r["t"] <= now]
+
+    assert known(other_rows) == known(rows) != []
+
+
+@pytest.mark.parametrize(
+    ("records", "cutoff", "words"),
+    [
+        (RECORDS, "target", "--news-cutoff last-price"),
+        ([r | {"selection": "quiet"} for r in RECORDS], "last-price", "jumps and quiet days"),
+        ([r for r in RECORDS if r["target"]["p"] > r["history"][-1]["p"]], "last-price", "missing"),
+        ([r | {"selection": None} for r in RECORDS[::5]], "last-price", "missing"),
+    ],
+)
+def test_returns_are_withheld_with_the_reason(run, records, cutoff, words):
+    result, _ = run(records, policy=NewsPolicy(cutoff))
+    (reason,) = result["why_no_returns"]
+    assert words in reason
+    assert result["returns"] is None
+    assert result["all"]["mase"] > 0
+
+
+def test_a_sample_keeps_whole_events_and_the_rest_feed_the_drift(run):
+    result, rows = run(RECORDS, sample=0.5)
+    events = len({row["event_id"] for row in rows})
+    assert 0 < events < 8
+    assert (len(rows), result["prices_only"]) == (49 * events, 80 * (8 - events))
+
+
+def test_nothing_to_test(run, data):
+    with pytest.raises(SwmError, match="may have seen"):
+        run(read_lines(data / "train.jsonl"))
+    with pytest.raises(SwmError, match="No month has 30"):
+        run(RECORDS[:20])
+
+
+def test_the_command(swm, world_model, attributor, out):
+    file = write_lines(out / "records.jsonl", *RECORDS)
+    command = ["backtest", file, "--world-model", world_model, "--attributor", attributor]
+    shown = swm(*command, "--out", out)
+    result = json.loads(swm(*command, "--out", out, "--json"))
+    for text in ("2026-03", "prices only", f"{result['returns']['random']['return']:+.1%}"):
+        assert text in shown
+    assert "spread" in swm(*command, "--spread", 2, code=2)
+
+
+def test_trades_by_hand():
+    def row(mean, true, **price):
+        history = [{"t": DAY, "p": 0.4, **price}]
+        prices = {"before_price": 0.4, "mean_price": mean, "true_price": true, "drift": 0}
+        return Prediction(market_id="m", t=2 * DAY, pred_delta=0, history=history, **prices)
+
+    rows = [row(0.6, 0.5), row(0.1, 0.5), row(0.45, 0.9), row(0.9, 0.9, filled=True)]
+    result = returns(rows, Terms(spread=0.02, fee=0.1))
+    stakes = 1.1 * np.array([0.41, 0.61])  # Yes, and then No.
+    profit = 0.9 * (0.49 + 0.49) - stakes.sum()
+    assert result["calibrated"]["trades"] == 2
+    assert result["calibrated"]["return"] == pytest.approx(profit / stakes.sum())
+    assert result["calibrated"]["profit_per_trade"] == pytest.approx(profit / 2)
+    assert (result["prices only"]["trades"], result["prices only"]["return"]) == (0, None)
+    assert returns(rows, Terms(spread=0.02, fee=0.1, threshold=0.1))["calibrated"]["trades"] == 1

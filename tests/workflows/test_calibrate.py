@@ -1,0 +1,133 @@
+import json
+import shutil
+
+import pytest
+
+from swm_jax import Calibration, NewsPolicy, SocialWorldModel, SwmError, read_transitions
+from swm_jax.calibration.band import Band
+from swm_jax.calibration.layer import Layer
+from swm_jax.inference import finished
+from swm_jax.workflows.calibrate import calibrate
+from tests.helpers import edit_json, every_day, read_lines, record, write_lines
+
+
+@pytest.fixture
+def models(world_model, attributor):
+    return ["--world-model", world_model, "--attributor", attributor]
+
+
+@pytest.fixture(scope="module")
+def fitted(world_model, attributor, data, tmp_path_factory):
+    out = tmp_path_factory.mktemp("calibration") / "calibration.json"
+    calibrate([data / "test.jsonl"], out, world_model, attributor)
+    return out
+
+
+def test_calibrate_forecast_and_evaluate(swm, models, tmp_path):
+    past = write_lines(tmp_path / "past.jsonl", *every_day(days=20, reversion=0.6))
+    more = [row | {"market_id": "x" + row["market_id"]} for row in every_day(reversion=0.6, seed=1)]
+    write_lines(tmp_path / "more.jsonl", *more)
+    file, rows = tmp_path / "calibration.json", tmp_path / "rows.jsonl"
+    shown = swm("calibrate", past, *models, "--drift-from", tmp_path / "more.jsonl", "--out", file)
+    fitted = Calibration.load(file)
+    assert (fitted.source.held_out, fitted.source.prices_only) == (160, 800)
+    assert f"{fitted.gains['median'].prices:+.1%}" in shown
+    assert "keeps a drift from prices" in shown
+
+    new = write_lines(tmp_path / "new.jsonl", *every_day(days=30, reversion=0.6, seed=2))
+    flags = ["--calibration", file, "--point", "median", "--level", 0.8]
+    swm("forecast", new, *models, *flags, "--out", rows)
+    for row in read_lines(rows):
+        assert row["lower"] < row["pred_price"] == row["median_price"] < row["upper"]
+    (scores,) = json.loads(swm("evaluate", rows, "--json"))
+    sure = scores["uncertainty"]
+    assert (scores["method"], sure["level"]) == ("swm-calibrated-median", 0.8)
+    assert scores["all"]["mase"] < 0.9
+    assert sure["coverage"] == pytest.approx(0.8, abs=0.08)
+    assert sure["brier"] < 0.9 * sure["constant_brier"]
+    assert f"{sure['interval_score']:.3f}" in swm("evaluate", rows)
+
+
+def test_a_calibrated_forecast_by_hand(world_model, attributor, data):
+    query = next(read_transitions(data / "test.jsonl")).query
+    plain = SocialWorldModel.load(world_model, attributor).forecast(query.state, query.news)
+    layer = Layer(drift=(-0.5, 0.1, 0), shrink=0.25)
+    drift = -0.5 * (query.state.last.p - query.state.history[-2].p)
+    drift += 0.1 * (query.state.last.p - 0.5)
+    for gate, news in ((1, 0.25 * plain.raw_delta), (plain.null_weight / 2, 0)):
+        mean = layer.model_copy(update={"gate": gate})
+        own = Calibration(mean=mean, median=Layer(), band=Band(usual_volatility=0))
+        swm = SocialWorldModel.load(world_model, attributor, calibration=own)
+        forecast = swm.forecast(query.state, query.news)
+        assert forecast.delta == pytest.approx(drift + news, abs=1e-12)
+        assert forecast.news == plain.news
+        assert forecast.outlook.median_price == query.state.last.p
+
+
+def test_the_median_without_a_calibration(swm, models, data, tmp_path):
+    swm("forecast", data / "test.jsonl", *models, "--point", "median", "--out", tmp_path / "o")
+    for row in read_lines(tmp_path / "o"):
+        outcomes = [(0, row["null_weight"]), *((n["effect"], n["weight"]) for n in row["news"])]
+        errors = {x: sum(w * abs(x - effect) for effect, w in outcomes) for x, _ in outcomes}
+        assert (row["raw_delta"], row["method"]) == (
+            min(errors, key=errors.get),
+            "swm-prior-median",
+        )
+        assert "lower" not in row
+
+
+def test_training_rows_are_refused_or_warned_of(world_model, attributor, data, tmp_path, caplog):
+    with pytest.raises(SwmError, match="trained on this file"):
+        calibrate([data / "train.jsonl"], tmp_path / "c.json", world_model, attributor)
+    calibrate([data / "valid.jsonl"], tmp_path / "c.json", world_model, attributor)
+    assert "may have trained" not in caplog.text
+    some = write_lines(tmp_path / "some.jsonl", *read_lines(data / "train.jsonl")[:15])
+    calibrate([some], tmp_path / "c.json", world_model, attributor)
+    assert "may have trained on 15 of these" in caplog.text
+
+
+def test_a_second_run_computes_nothing_again(world_model, attributor, data, fitted, monkeypatch):
+    def score_prompts(network, prompts, *_):
+        assert not prompts
+        return []
+
+    monkeypatch.setattr(finished, "score_prompts", score_prompts)
+    again = calibrate([data / "test.jsonl"], fitted.with_name("again"), world_model, attributor)
+    assert again == Calibration.load(fitted)
+
+
+def test_each_misfit_is_warned_of_once(world_model, attributor, data, fitted, tmp_path, caplog):
+    moved = shutil.copytree(world_model, tmp_path / "moved")
+    swm = SocialWorldModel.load(moved, attributor, calibration=fitted)
+    assert not caplog.text
+    query = next(read_transitions(data / "test.jsonl")).query
+    for _ in range(2):
+        forecast = swm.forecast(query.state, query.news, None, NewsPolicy("last-price"), level=0.99)
+    assert (forecast.outlook.lower, forecast.outlook.upper) == (0, 1)
+    for words in ("were jumps", "--news-cutoff target", "too few transitions"):
+        assert caplog.text.count(words) == 1
+    assert "may have seen" in caplog.text  # The calibration did.
+
+    edit_json(moved / "swm.json", step=99)
+    SocialWorldModel.load(moved, attributor, calibration=fitted)
+    assert "fitted for another world model" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("edit", "flags", "words"),
+    [
+        ({"format_version": 2}, [], "reads version 1, not 2"),
+        ({"kind": ...}, [], "This is no calibration"),
+        ({"mean": {"shrink": 7}}, [], "mean.shrink"),
+        ({}, ["--level", 90], "For 90%, give 0.9"),
+    ],
+)
+def test_a_bad_calibration_or_level(swm, models, data, fitted, tmp_path, edit, flags, words):
+    edit_json(file := shutil.copyfile(fitted, tmp_path / "c.json"), **edit)
+    command = ["forecast", data / "test.jsonl", *models, "--calibration", file, *flags]
+    assert words in swm(*command, "--out", tmp_path / "o", code=2)
+
+
+def test_too_few_transitions(swm, models, tmp_path):
+    few = write_lines(tmp_path / "few.jsonl", record(), record(market_id="m2", target=...))
+    assert "Only 1 transitions" in swm("calibrate", few, *models, "--out", tmp_path / "c", code=2)
