@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, NonNegativeFloat
 from swm_jax.calibration.signals import Cases, Signals
 from swm_jax.metrics import DEAD_BAND, interval_score
 
-FLOOR = 0.01  # A market that has stood still can yet move.
+FLOOR = 0.003  # A market that has stood still can yet move.
 SPREADS = (0.5, 1.0, 2.0, 4.0)
 MIN_GAIN = 0.01  # In the interval score, for the news's spread to count.
 MAX_ERRORS = 9999

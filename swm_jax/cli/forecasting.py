@@ -138,7 +138,7 @@ def explain(
 ) -> None:
     """Rank the news behind one market's move on a past day, or say that nothing explains it.
 
-    Example: swm explain test.jsonl --market "Ashholt bridge" --day 2025-09-18 --world-model
+    Example: swm explain test.jsonl --market "Kelthorn bridge" --day 2025-09-01 --world-model
     runs/wm_small/model --attributor runs/attributor_small/model
     """
     if not (records or corpus):

@@ -113,7 +113,7 @@ def test_markets_that_never_move():
 
 def test_an_interval_by_hand():
     band = Band(usual_volatility=0.05, spread=2, moved=(9, -4, -3, -2, 1, 2, 3), still=(0, 0))
-    signals = Signals(0.5, 0, 0.01, 0.5, 1, 0, 0, 0.005)  # 0.01 + 0.005 + 0.025 + 0.01.
+    signals = Signals(0.5, 0, 0.024, 0.5, 1, 0, 0, 0.005)  # 0.003 + 0.012 + 0.025 + 0.01.
     assert band.interval(signals, 0.01, 0.6) == pytest.approx((0.36, 0.66))
     assert band.interval(signals, 0.01, 0.8) == pytest.approx((0.31, 0.96))
     assert band.interval(signals, 0.01, 0.81) == (0, 1)
@@ -124,7 +124,7 @@ def test_an_interval_by_hand():
 @pytest.mark.parametrize("news_matters", [False, True])
 def test_intervals_cover_new_days_both_calm_and_wild(news_matters):
     def change(s, noise):
-        return noise * (0.01 + s.volatility + 2 * s.spread * news_matters) * 40
+        return noise * (0.003 + s.volatility + 2 * s.spread * news_matters) * 40
 
     band = fit_calibration(invent(change, n=3000)).band
     assert (band.spread > 0) == news_matters
