@@ -6,6 +6,7 @@ import hashlib
 import itertools
 import json
 import os
+import reprlib
 import shutil
 import zlib
 from collections.abc import Iterable, Iterator
@@ -110,8 +111,9 @@ def read_versioned(path: Path, version: int) -> dict[str, Any]:
 
 def check_version(found: Any, known: int, path: Path | None = None) -> None:
     if found != known:
+        remedy = "Upgrade swm_jax" if type(found) is int and found > known else "Restore the file"
         raise SwmError(
-            f"This release reads version {known}, not {found!r}. Upgrade swm_jax.",
+            f"This release reads version {known}, not {reprlib.repr(found)}. {remedy}.",
             file=path,
             field="format_version",
         )

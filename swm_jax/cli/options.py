@@ -8,6 +8,7 @@ import typer
 from typer import Option
 
 from swm_jax.errors import SwmError
+from swm_jax.records.times import parse_day
 
 WorldModel = Annotated[str, Option(metavar="MODEL", help="A world model's folder or hub id.")]
 Attributor = Annotated[
@@ -35,9 +36,9 @@ def day_option(help: str) -> Any:
 
 def _parse_day(text: str) -> date:
     try:
-        return date.fromisoformat(text)
-    except ValueError:
-        raise typer.BadParameter(f"Cannot read {text!r}. Write a day as 2025-11-30.") from None
+        return parse_day(text)
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
 
 
 def parse_overrides(args: list[str]) -> dict[str, str]:

@@ -41,6 +41,7 @@ def read_document(file: Location, content_type: type[Content]) -> Content:
 
 class _Reader:
     def __init__(self, text: str) -> None:
+        text = text.replace("\xa0", " ")  # A web page or a word processor indents with these.
         with suppress(ValueError, RecursionError):
             json.loads(text)
             text = text.replace("\t", " ")  # In valid JSON a tab is only space, which YAML refuses.

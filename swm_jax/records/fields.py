@@ -3,11 +3,12 @@
 import math
 import re
 import unicodedata
+from datetime import date
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, PlainSerializer
 
-from swm_jax.records.times import check_seconds
+from swm_jax.records.times import check_seconds, parse_day
 
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")  # And halves of cut characters.
 
@@ -64,5 +65,6 @@ Seconds = Annotated[
     AfterValidator(check_seconds),
     PlainSerializer(lambda t: int(t) if t == int(t) else t),
 ]
+Day = Annotated[date, BeforeValidator(lambda day: parse_day(day) if type(day) is str else day)]
 Text = Annotated[str, AfterValidator(_not_blank)]
 Id = Annotated[Text, BeforeValidator(_digits_as_text)]

@@ -3,14 +3,13 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import date
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from swm_jax.errors import Location, SwmError
 from swm_jax.records.documents import read_document
-from swm_jax.records.fields import Probability, Text
+from swm_jax.records.fields import Day, Probability, Text
 from swm_jax.records.types import State
 
 NO_NEWS = "no news"
@@ -67,7 +66,7 @@ class _Market(BaseModel):
     question: Text
     prices: Annotated[tuple[Probability, ...], BeforeValidator(_as_prices), Field(min_length=1)]
     rules: str | None = None
-    day: date | None = Field(None, alias="date")
+    day: Day | None = Field(None, alias="date")
     scenarios: Timelines = {}
 
 

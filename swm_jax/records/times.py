@@ -50,6 +50,13 @@ def parse_published(text: str) -> float:
     )
 
 
+def parse_day(text: str) -> date:
+    try:
+        return date.fromisoformat(text.strip())
+    except ValueError:
+        raise ValueError(f"Cannot read {text[:40]!r}. Write a day as 2025-11-30.") from None
+
+
 def bare_day(text: str) -> date | None:
     """The day, if the text gives one with no time."""
     with suppress(ValueError):

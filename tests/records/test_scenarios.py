@@ -43,6 +43,10 @@ def test_yaml_however_it_was_saved(read, encoding, line_end):
     assert (market.state, market.timelines, market.length) == (STATE, TIMELINES, 6)
 
 
+def test_yaml_pasted_with_non_breaking_spaces(read):
+    assert read(TEXT.replace(" ", "\xa0")) == read(TEXT)
+
+
 def test_json_with_tabs_and_an_escaped_emoji(read):
     text = json.dumps({"scenarios": {"a": {"2": ["Up 🎉 #1", "a/b"]}}}, indent="\t")
     (market,) = read(text.replace("/", "\\/"), STATE)
@@ -65,6 +69,7 @@ def test_json_with_tabs_and_an_escaped_emoji(read):
         ("days: 2\nscenario:\n  a: x", "line 2, scenario: .*spelling"),
         ("days: 2", "no scenario"),
         ("markets:\n  - question: Q\n    prices: 41, 44", r"line 3, .*prices\[0\]: .*by 100"),
+        (TEXT.replace("2026-01-01", "1/2/26"), "line 5, .*date: .*as 2025-11-30"),
         (TEXT, "either here, or with --question"),
         ("a: &a [*a]", "nested too deep"),
         ("[" * 5000, "Not valid"),
