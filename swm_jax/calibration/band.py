@@ -14,7 +14,9 @@ from swm_jax.metrics import DEAD_BAND, interval_score
 FLOOR = 0.003  # A market that has stood still can yet move.
 SPREADS = (0.5, 1.0, 2.0, 4.0)
 MIN_GAIN = 0.01  # In the interval score, for the news's spread to count.
+MIN_HELD_OUT = 100  # With fewer, luck would often choose it.
 MAX_ERRORS = 9999
+HALF_TICK = 0.005
 
 Errors = Annotated[tuple[float, ...], AfterValidator(lambda x: tuple(sorted(x)))]
 
@@ -24,7 +26,7 @@ class Band(BaseModel):
 
     usual_volatility: NonNegativeFloat  # Stands in for the changes that a short history lacks.
     spread: NonNegativeFloat = 0.0  # How much the spread of the effects widens an interval.
-    # Scaled errors of the median. Days with no move are apart, since they can never be rises.
+    # Scaled errors of the median. Days with no move are apart: a slight drift makes no rise.
     moved: Errors = ()
     still: Errors = ()
 
@@ -45,8 +47,11 @@ class Band(BaseModel):
     def rise_probability(self, signals: Signals, median: float) -> float:
         if signals.price >= 1:
             return 0.0
-        falls = bisect.bisect(self.moved, (DEAD_BAND - median) / self.scale(signals))
-        return (len(self.moved) - falls + 0.5) / (len(self._errors) - 1)
+        rises = sum(
+            len(errors) - bisect.bisect(errors, (least - median) / self.scale(signals))
+            for errors, least in ((self.moved, DEAD_BAND), (self.still, HALF_TICK))
+        )
+        return (rises + 0.5) / (len(self._errors) - 1)
 
     @property
     def highest_level(self) -> float:
@@ -61,15 +66,15 @@ class Band(BaseModel):
 def fit_band(cases: Cases, median: np.ndarray, uses_news: bool) -> Band:
     """`median` is each case's change, forecast out of fold."""
     held_out, theirs = cases.where(cases.held_out), median[cases.held_out]
-    if cases.held_out.any():
+    if cases.held_out.sum() >= MIN_HELD_OUT:
         plain = _band(held_out, theirs, 0)
         best = min(
             (_band(held_out, theirs, s) for s in SPREADS), key=lambda b: _score(b, held_out, theirs)
         )
         if _score(best, held_out, theirs) < (1 - MIN_GAIN) * _score(plain, held_out, theirs):
             return best
-        if uses_news:
-            return plain
+    if uses_news:
+        return _band(held_out, theirs, 0)
     return _band(cases, median, 0)  # The models have no say, so every case can tell of the errors.
 
 

@@ -1,6 +1,7 @@
 """Walks forward a month at a time, with a calibration that knows only the months before."""
 
 import bisect
+import logging
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -15,6 +16,8 @@ from swm_jax.evaluation.uncertainty import uncertainty_scores
 from swm_jax.progress import tracked
 from swm_jax.records.predictions import Prediction, method_name, with_outlook
 from swm_jax.records.times import day_of, midnight
+
+log = logging.getLogger(__name__)
 
 MIN_PAST = 30  # A month with fewer earlier transitions only feeds later ones.
 MAX_PAST = 20_000  # Of each kind, the latest, so that a month's cost has a bound.
@@ -36,6 +39,8 @@ def walk_forward(
         past = [case for cases in known for case in cases[-MAX_PAST:]]
         if len(past) >= MIN_PAST:
             calibration = fit_calibration(past)
+            for misfit in calibration.misfits(level):
+                log.warning("%s: %s", month, misfit)
             yield month, calibration, [_calibrated(*x, calibration, level) for x in months[month]]
 
 

@@ -89,7 +89,7 @@ class SocialWorldModel:
 
     @property
     def model_date(self) -> str:
-        dated = all(model.card.backbone_released for model in self.models)
+        dated = all(m.card.backbone_released and m.card.last_training_date for m in self.models)
         return str(self.horizon) if dated else "unknown"
 
     def check(self, query: Query) -> None:
@@ -200,6 +200,11 @@ class SocialWorldModel:
 
     def _simulator(self, point: Point, level: float) -> Simulator:
         self._check_use(point, level)
+        if self.calibration and not getattr(self.calibration, point).shrink:
+            self._warn(
+                f"The calibration found the news of no use to the {point}, so every effect is 0. "
+                "Leave it out to see the models' own effects."
+            )
         return Simulator(self.world_model, self.attributor, self.calibration, point, level)
 
     def _check_use(
@@ -211,9 +216,12 @@ class SocialWorldModel:
     ) -> None:
         check_reading(point, level)
         for misfit in self.calibration.misfits(level, cutoff, sampling) if self.calibration else ():
-            if misfit not in self._warned:
-                self._warned.add(misfit)
-                log.warning("%s", misfit)
+            self._warn(misfit)
+
+    def _warn(self, text: str) -> None:
+        if text not in self._warned:
+            self._warned.add(text)
+            log.warning("%s", text)
 
     def _report_shortened(self) -> None:
         for model in self.models:

@@ -13,6 +13,7 @@ from swm_jax.records.types import Price, Transition
 WINDOW = 16  # The prices that volatility is measured over.
 JUMP_Z, Z_FLOOR = 2, 0.01  # The paper's z-score of a jump, and the least deviation in it.
 MANY_JUMPS = 0.25  # About one ordinary day in twenty is a jump.
+MOSTLY_JUMPS = 0.5  # Even an every-day build must then have been filtered.
 
 
 def recent_changes(history: Sequence[Price]) -> np.ndarray:
@@ -37,7 +38,7 @@ class Sampling(BaseModel):
 
     @property
     def favours_jumps(self) -> bool:
-        return not self.every_day and (self.jump_share or 0) > MANY_JUMPS
+        return (self.jump_share or 0) > (MOSTLY_JUMPS if self.every_day else MANY_JUMPS)
 
     def why_selected(self) -> str | None:
         """Why these transitions may have been picked with their move in sight, if they may."""

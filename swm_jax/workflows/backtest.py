@@ -66,12 +66,9 @@ def backtest(
                 (prediction_row(transition, forecast, origin), Case.of(transition, forecast))
             )
             late_pools += policy.cutoff == "last-price" and "late" in forecast.dropped
-    if late_pools:
-        log.warning(
-            "%d transitions list news from after their last price. It was not read, but it may "
-            "have crowded out earlier news. Build with --news-cutoff last-price too.",
-            late_pools,
-        )
+        undated = not all(model.card.last_training_date for model in swm.models)
+    if undated:
+        log.warning("A model does not say what it trained on. Give only records from after that.")
 
     months = list(walk_forward(rows, past.prices_only, level))
     tested = [row for *_, some in months for row in some]
@@ -81,7 +78,7 @@ def backtest(
             "such as the training file, or later ones.",
             file=records[0],
         )
-    reasons = _why_no_returns(policy, sampling := past.sampling.result())
+    reasons = _why_no_returns(policy, sampling := past.sampling.result(), late_pools, undated)
     result = {
         "format_version": FORMAT_VERSION,
         "news_cutoff": policy.cutoff,
@@ -103,12 +100,24 @@ def backtest(
     return result
 
 
-def _why_no_returns(policy: NewsPolicy, sampling: Sampling) -> list[str]:
+def _why_no_returns(
+    policy: NewsPolicy, sampling: Sampling, late_pools: int, undated: bool
+) -> list[str]:
     reasons = []
     if policy.cutoff != "last-price":
         reasons.append(
             "The forecasts read news from after the price that a trade would enter at. "
             "Give --news-cutoff last-price."
+        )
+    if late_pools:
+        reasons.append(
+            f"{late_pools:,} transitions list news from after their last price. It was not read, "
+            "but it had a say in which earlier news they list. Build with --news-cutoff last-price."
+        )
+    if undated:
+        reasons.append(
+            "A model may have trained on these very days. Give it a swm.json with its "
+            "last_training_date."
         )
     if why := sampling.why_selected():
         reasons.append(

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Sequence
-from datetime import date
 from pathlib import Path
 
 from swm_jax.calibration.calibration import Calibration, Source
@@ -13,6 +12,7 @@ from swm_jax.files import check_output, sha256
 from swm_jax.hub import local_file
 from swm_jax.inference.social_world_model import DEFAULT_POLICY, SocialWorldModel
 from swm_jax.records.candidates import NewsPolicy
+from swm_jax.records.sampling import MANY_JUMPS, Sampling, SamplingTally
 from swm_jax.records.times import day_of
 from swm_jax.workflows.past import Past, cached_models
 
@@ -42,7 +42,10 @@ def calibrate(
                 f"{MIN_CASES}, and some hundreds if you can.",
                 file=records[0],
             )
+        own = past.sampling.result()
+        past.sampling = SamplingTally()
         past.read(drift_from, lambda transition: False)
+        sampling = _sampling(own, past.sampling.result())
         cases = [
             Case.of(transition, forecast) for _, transition, forecast in past.forecasts(policy)
         ]
@@ -53,13 +56,25 @@ def calibrate(
             held_out=len(past.held_out),
             prices_only=len(past.prices_only),
             last_target=day_of(max(case.t for case in cases)),
-            sampling=past.sampling.result(),
+            sampling=sampling,
         )
     if has_few_events(cases):
         log.warning("There are too few events to cross-validate by, so weeks take their place.")
     calibration = fit_calibration(cases, source)
     calibration.save(out)
     return calibration
+
+
+def _sampling(held_out: Sampling, others: Sampling) -> Sampling:
+    """The one to warn by. Pooled, ordinary days would hide a set of jumps."""
+    ours, theirs = held_out.jump_share, others.jump_share
+    if ours is not None and theirs is not None and abs(ours - theirs) > MANY_JUMPS:
+        log.warning(
+            "Jumps are %.0f%% of the records but %.0f%% of --drift-from, so the drift and the "
+            "intervals will suit neither. Give files that were built alike.",
+            *(100 * ours, 100 * theirs),
+        )
+    return others if others.favours_jumps and not held_out.favours_jumps else held_out
 
 
 def _check_held_out(file: Location, times: Sequence[float], swm: SocialWorldModel) -> None:
@@ -74,7 +89,11 @@ def _check_held_out(file: Location, times: Sequence[float], swm: SocialWorldMode
             )
         if digest in card.data_sha256.get("data.valid", ()):
             continue  # It only chose the checkpoint.
-        if early := sum(day_of(t) <= (card.last_training_date or date.min) for t in times):
+        if card.last_training_date is None:
+            log.warning(
+                "%s: the %s does not say what it trained on. Check this is later.", file, name
+            )
+        elif early := sum(day_of(t) <= card.last_training_date for t in times):
             log.warning(
                 "%s: the %s may have trained on %d of these, which are no later than its data (%s)."
                 " If so, the calibration will trust news too much.",

@@ -118,7 +118,23 @@ def test_an_interval_by_hand():
     assert band.interval(signals, 0.01, 0.8) == pytest.approx((0.31, 0.96))
     assert band.interval(signals, 0.01, 0.81) == (0, 1)
     assert band.highest_level == pytest.approx(0.8)
-    assert band.rise_probability(signals, 0.01) == 0.45
+    assert band.rise_probability(signals, 0.004) == 0.45
+    assert band.rise_probability(signals, 0.01) == 0.65
+
+
+def test_an_interval_above_the_price_makes_a_rise_likely():
+    cases = invent(lambda s, noise: (s.mean + noise / 5) * (s.null_weight < 0.3))
+    strong = cases[0].signals._replace(null_weight=0, mean=0.12, median=0.12)
+    _, outlook = fit_calibration(cases).outlook(strong, "median", 0.9)
+    assert outlook.lower > strong.price + 0.05
+    assert outlook.rise_probability >= 0.95
+
+
+def test_a_few_held_out_cases_never_choose_the_spread():
+    for seed in range(6):
+        cases = invent(lambda s, noise: noise, n=200, seed=seed)
+        few = [case._replace(held_out=i < 30) for i, case in enumerate(cases)]
+        assert fit_calibration(few).band.spread == 0
 
 
 @pytest.mark.parametrize("news_matters", [False, True])

@@ -43,6 +43,13 @@ def test_a_calibration_shrinks_the_effect_and_adds_the_drift(plain, calibrated):
     assert after.outlook.median_price == pytest.approx(0.46 - 0.015 + before.effect)
 
 
+def test_a_calibration_that_drops_the_news_says_so(plain, caplog):
+    deaf = CALIBRATION.model_copy(update={"mean": Layer()})
+    (simulation,) = SocialWorldModel(plain.world_model, None, deaf).simulate(STATE, "Cracks")
+    assert simulation.effect == 0
+    assert "every effect is 0" in caplog.text
+
+
 def test_a_path_rolls_on_its_own_prices(plain):
     paths = plain.roll_out(STATE, {"a": {1: "First", 3: "Third"}, "b": ["Other"]}, days=4).paths
     one, two, three, four = paths["a"]

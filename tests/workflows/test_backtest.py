@@ -1,4 +1,5 @@
 import json
+import shutil
 from datetime import date
 
 import numpy as np
@@ -9,7 +10,7 @@ from swm_jax.evaluation.trading import Terms, returns
 from swm_jax.records.predictions import Prediction
 from swm_jax.records.times import midnight
 from swm_jax.workflows.backtest import backtest
-from tests.helpers import DAY, every_day, item, read_lines, write_lines
+from tests.helpers import DAY, edit_json, every_day, item, read_lines, write_lines
 
 RECORDS = list(every_day(days=80, reversion=0.7))  # From 1 January to 21 March.
 
@@ -41,15 +42,16 @@ def test_a_market_that_reverts_pays_the_rules_that_know(run):
     assert coin["return"] < ours["intervals"]["return"][0]
 
 
-def test_the_past_is_unchanged_by_edits_to_the_future(run):
-    result, rows = run(RECORDS)
-    now = midnight(date(2026, 3, 10))
+@pytest.mark.parametrize("sample", [1, 0.5])
+def test_the_past_is_unchanged_by_edits_to_the_future(run, sample):
+    result, rows = run(RECORDS, sample=sample)
+    now = midnight(date(2026, 3, 2))  # The first target that March's calibration must not know.
     edited = [
         r | {"target": r["target"] | {"p": 0.9}} if r["target"]["t"] >= now else r for r in RECORDS
     ]
     edited = [r | {"news": [item("Other")]} if r["target"]["t"] > now else r for r in edited]
-    later = [r | {"market_id": "new", "event_id": "a"} for r in RECORDS[70:80]]
-    other, other_rows = run([*later, *reversed(edited)])
+    later = [r | {"market_id": "new", "event_id": "a"} for r in RECORDS[60:80]]
+    other, other_rows = run([*later, *reversed(edited)], sample=sample)
     assert other["months"][0] == result["months"][0]
     assert other["months"][1]["layers"] == result["months"][1]["layers"]
     assert other["months"][1]["mase"] != result["months"][1]["mase"]
@@ -66,6 +68,8 @@ def test_the_past_is_unchanged_by_edits_to_the_future(run):
         (RECORDS, "target", "--news-cutoff last-price"),
         ([r | {"selection": "quiet"} for r in RECORDS], "last-price", "jumps and quiet days"),
         ([r for r in RECORDS if r["target"]["p"] > r["history"][-1]["p"]], "last-price", "missing"),
+        ([r | {"news": [item("Late", "2027-01-01")]} for r in RECORDS], "last-price", "had a say"),
+        ([r | {"target": r["target"] | {"p": 1}} for r in RECORDS[::9]], "last-price", "are jumps"),
         ([r | {"selection": None} for r in RECORDS[::5]], "last-price", "missing"),
     ],
 )
@@ -75,6 +79,14 @@ def test_returns_are_withheld_with_the_reason(run, records, cutoff, words):
     assert words in reason
     assert result["returns"] is None
     assert result["all"]["mase"] > 0
+
+
+def test_no_returns_for_a_model_that_may_have_seen_anything(world_model, attributor, tmp_path):
+    undated = shutil.copytree(world_model, tmp_path / "undated")
+    edit_json(undated / "swm.json", last_training_date=None)
+    result = backtest([write_lines(tmp_path / "r", *RECORDS[:70])], tmp_path, undated, attributor)
+    assert (result["returns"], result["model_date"]) == (None, "unknown")
+    assert "last_training_date" in result["why_no_returns"][0]
 
 
 def test_a_sample_keeps_whole_events_and_the_rest_feed_the_drift(run):

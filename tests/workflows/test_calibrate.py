@@ -86,6 +86,17 @@ def test_training_rows_are_refused_or_warned_of(world_model, attributor, data, t
     assert "may have trained on 15 of these" in caplog.text
 
 
+def test_ordinary_days_for_the_drift_do_not_hide_jumps(
+    world_model, attributor, data, tmp_path, caplog
+):
+    more = [write_lines(tmp_path / "more.jsonl", *every_day(days=20))]
+    fitted = calibrate(
+        [data / "test.jsonl"], tmp_path / "c", world_model, attributor, drift_from=more
+    )
+    assert fitted.source.sampling.favours_jumps
+    assert "built alike" in caplog.text
+
+
 def test_a_second_run_computes_nothing_again(world_model, attributor, data, fitted, monkeypatch):
     def score_prompts(network, prompts, *_):
         assert not prompts
