@@ -2,6 +2,7 @@ from pathlib import Path
 
 from setuptools import find_packages, setup
 
+APP = ["fastapi>=0.168", "uvicorn>=0.58"]
 BASELINES = ["neuralforecast>=3.3", "peft>=0.22", "torch>=2.13", "transformers>=5.27"]
 
 setup(
@@ -15,7 +16,7 @@ setup(
     # configs/ ships inside the package, so that `--config wm_8b` works from any folder.
     packages=[*find_packages(include=["swm_jax*"]), "swm_jax.configs"],
     package_dir={"swm_jax": "swm_jax", "swm_jax.configs": "configs"},
-    package_data={"swm_jax": ["py.typed", "reporting/*.jinja"]},
+    package_data={"swm_jax": ["py.typed", "*/*.jinja", "app/static/*"]},
     entry_points={"console_scripts": ["swm = swm_jax.cli.main:main"]},
     install_requires=[
         "beautifulsoup4>=4.13",
@@ -48,12 +49,17 @@ setup(
     extras_require={
         "cuda": ["jax[cuda12]"],
         "tpu": ["jax[tpu]"],
+        "app": APP,
         "baselines": BASELINES,
         "dev": [
+            *APP,
             *BASELINES,
+            "hypothesis",
             "import-linter",
             "mypy",
+            "playwright",
             "pytest",
+            "pytest-xdist",
             "ruff",
             "tensorboard",
             "torch==2.13.0",

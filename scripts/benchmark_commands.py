@@ -9,7 +9,7 @@ from pathlib import Path
 import typer
 
 from benchmarking.whole_command import measure
-from swm_jax.cli.main import run
+from swm_jax.cli.runner import run
 from swm_jax.records.transitions import read_transitions, write_transitions
 
 WHAT_IF = ("--question=Will the Ashholt bridge open this year?", "--prices=0.42,0.40,0.41,0.44")

@@ -1,9 +1,10 @@
 """The error that a user can mend, and its one message."""
 
 import reprlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from os import PathLike
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -38,7 +39,7 @@ def located(
     try:
         yield
     except ValidationError as error:
-        message, field = _first_fault(error)
+        message, field = describe_fault(error.errors()[0])
         raise SwmError(message, file=file, line=line, field=field) from None
     except SwmError as error:
         if error.file is None:
@@ -46,8 +47,8 @@ def located(
         raise
 
 
-def _first_fault(error: ValidationError) -> tuple[str, str]:
-    fault = error.errors()[0]
+def describe_fault(fault: Mapping[str, Any]) -> tuple[str, str | None]:
+    """One of pydantic's errors, as a message and its field."""
     field = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in fault["loc"])
     match fault["type"]:
         case "value_error":
@@ -56,10 +57,12 @@ def _first_fault(error: ValidationError) -> tuple[str, str]:
             message = "This field is missing. Add it."
         case "extra_forbidden":
             message = "There is no such setting. Check its spelling, or remove it."
-        case "tuple_type":
+        case "too_long":
+            message = f"Over the limit of {fault['ctx']['max_length']:,} entries. Give fewer."
+        case "tuple_type" | "list_type":
             message = f"Should be a list, but is {reprlib.repr(fault['input'])}."
         case "model_type":
             message = f"Should be an object, but is {reprlib.repr(fault['input'])}."
         case _:
             message = f"{fault['msg']}, but is {reprlib.repr(fault['input'])}."
-    return message, field.removeprefix(".")
+    return message, field.removeprefix(".") or None

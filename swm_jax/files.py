@@ -22,17 +22,31 @@ from swm_jax.errors import SwmError
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yields a temporary name for a file or folder, which becomes `path` if all goes well."""
-    path = path.resolve()  # A link stays a link.
+    given, path = path, path.resolve()  # A link stays a link.
     path.parent.mkdir(parents=True, exist_ok=True)
     new, old = (path.with_name(f".{path.name}.{os.getpid()}.{end}") for end in ("new", "old"))
     try:
-        yield new
-        if new.is_dir() and path.is_dir():  # A rename cannot replace a folder that holds files.
-            path.rename(old)
-        new.replace(path)
-        _remove(old)
+        with writing(given, new):
+            yield new
+            if new.is_dir() and path.is_dir():  # A rename cannot replace a folder that holds files.
+                path.rename(old)
+            new.replace(path)
     finally:
+        if old.exists() and not path.exists():  # Stopped between the two renames.
+            old.rename(path)
+        _remove(old)
         _remove(new)
+
+
+@contextmanager
+def writing(path: Path, hidden: Path) -> Iterator[None]:
+    """Names `path` in an error that names no file, as a full disk's does, or only its stand-in."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno and str(error.filename or hidden).startswith(str(hidden)):
+            error.filename = str(path)
+        raise
 
 
 @contextmanager
@@ -40,7 +54,8 @@ def locked(path: Path) -> Iterator[None]:
     """Keeps a second run from working on `path`. The lock ends with its process."""
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
-        held = filelock.FileLock(path.with_name(f".{path.name}.lock")).acquire(blocking=False)
+        with writing(path, lock := path.with_name(f".{path.name}.lock")):
+            held = filelock.FileLock(lock).acquire(blocking=False)
     except filelock.Timeout:
         raise SwmError("Another run is writing this. Wait for it, or stop it.", file=path) from None
     with held:
@@ -48,6 +63,10 @@ def locked(path: Path) -> Iterator[None]:
 
 
 def check_output(out: Path, inputs: Iterable[Path]) -> None:
+    """Before the slow work that would fill it."""
+    folder = next(filter(Path.exists, out.resolve().parents), out)
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise SwmError(f"Cannot write in {folder}. Check the path and its permissions.", file=out)
     if out.is_dir() or (out.exists() and any(map(out.samefile, inputs))):
         raise SwmError("This is a folder, or the input itself. Name a new file.", file=out)
 
@@ -63,8 +82,8 @@ def remove_leftovers(path: Path) -> None:
 def _remove(path: Path) -> None:
     if path.is_dir():
         shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)
+    elif path.exists():
+        path.unlink()
 
 
 def set_aside(path: Path) -> Path:
@@ -90,7 +109,7 @@ def read_json(path: Path) -> dict[str, Any]:
         content = json.loads(path.read_bytes())
     except FileNotFoundError:
         raise SwmError("There is no such file. Check the folder.", file=path) from None
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise SwmError(f"Not valid JSON ({error}). Restore the file.", file=path) from None
     if not isinstance(content, dict):
         raise SwmError("Should hold one JSON object. Restore the file.", file=path)

@@ -2,7 +2,15 @@ import logging
 import os
 import tempfile
 
+import hypothesis
 import pytest
+
+# `pytest tests/test_fuzz.py --hypothesis-profile=long` searches further, and anew each time.
+hypothesis.settings.register_profile("long", max_examples=5000, deadline=None)
+hypothesis.settings.register_profile(
+    "quick", max_examples=100, deadline=None, derandomize=True, suppress_health_check=["too_slow"]
+)
+hypothesis.settings.load_profile("quick")
 
 # A cache of compiled programs for this run alone, which the commands that tests start share.
 COMPILED = tempfile.TemporaryDirectory()
@@ -33,7 +41,7 @@ def capturable_log():
 
 @pytest.fixture(autouse=True)
 def no_real_endpoint(monkeypatch):
-    for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL", "OPENAI_MODEL", "GNEWS_API_KEY"):
+    for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL", "OPENAI_MODEL", "GNEWS_API_KEY", "SWM_TOKEN"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
 
@@ -74,14 +82,14 @@ def collect(swm, web, corpus):
 
 @pytest.fixture
 def swm(capsys):
-    """Runs a command. Returns its message if it exits with 2, and otherwise its output."""
+    """Runs a command. Returns its message if it exits with 2 or more, and otherwise its output."""
 
     def run(*args, code=0):
         with pytest.raises(SystemExit) as stop:
             main([str(arg) for arg in args])
         output = capsys.readouterr()
         assert stop.value.code == code, output.err
-        return output.err if code == 2 else output.out
+        return output.err if code >= 2 else output.out
 
     return run
 

@@ -23,6 +23,7 @@ ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PAD = "<|endoftext|>"
+MARKUP = "<img src=x onerror=alert(1)> &amp; </svg><script>alert(2)</script>"
 DAY = 86_400
 T0 = 1_767_225_600  # 2026-01-01T00:00:00Z, the time of the last price in `record()`.
 

@@ -15,8 +15,9 @@ from swm_jax.hub import local_file
 from swm_jax.net.cache import cache_key
 from swm_jax.progress import tracked
 from swm_jax.records.candidates import NewsPolicy, choose_candidates, report_dropped
+from swm_jax.records.forecast import Forecast
 from swm_jax.records.jsonl import Journal, read_jsonl
-from swm_jax.records.predictions import Forecast, Origin, Prediction, prediction_row
+from swm_jax.records.predictions import Origin, Prediction, prediction_row
 from swm_jax.records.times import day_of, first_held_out
 from swm_jax.records.transitions import unique_transitions
 from swm_jax.records.types import Query, Transition

@@ -15,7 +15,7 @@ from swm_jax.errors import Location, SwmError, located
 from swm_jax.files import check_version, read_json, write_json
 from swm_jax.hub import local_file
 from swm_jax.records.candidates import Cutoff
-from swm_jax.records.predictions import Forecast, Outlook, Point, clip_price
+from swm_jax.records.forecast import Forecast, Outlook, Point, clip_price
 from swm_jax.records.sampling import Sampling
 from swm_jax.records.types import Price
 

@@ -9,7 +9,7 @@ from swm_jax.calibration.band import fit_band
 from swm_jax.calibration.calibration import Calibration, Gain, Source
 from swm_jax.calibration.layer import fit_layer, loss, out_of_fold
 from swm_jax.calibration.signals import Case, Cases
-from swm_jax.records.predictions import Point
+from swm_jax.records.forecast import Point
 
 MIN_CASES = 10
 

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 from swm_jax.calibration.signals import MIN_GROUPS, Cases, Signals
-from swm_jax.records.predictions import Point
+from swm_jax.records.forecast import Point
 
 FOLDS = 5
 RIDGE = 0.3  # As a share of each signal's own sum of squares.

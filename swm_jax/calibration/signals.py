@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from swm_jax.records.predictions import Forecast, Point
+from swm_jax.records.forecast import Forecast, Point
 from swm_jax.records.sampling import WINDOW, recent_changes
 from swm_jax.records.times import DAY
 from swm_jax.records.types import Price, Transition

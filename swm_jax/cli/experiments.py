@@ -44,7 +44,7 @@ def demo(
         print("and say nothing about how well it forecasts real markets.\n")
     tables.print_scores(result.scores, result.shuffled_scores)
     forecast_tables.print_simulations(result.state, result.simulations)
-    print(f"The models and predictions are in {out}.")
+    print(f"The models and predictions are in {out}. For a page, run: swm serve {out}")
 
 
 def baseline(

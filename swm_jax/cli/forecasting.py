@@ -1,7 +1,4 @@
-"""The subcommands that ask the models: forecast, simulate and explain.
-
-Each subcommand imports its work when it runs, so that `--help` is quick.
-"""
+"""The subcommands that ask the models: forecast, simulate and explain."""
 
 import json
 from dataclasses import asdict
@@ -25,7 +22,7 @@ from swm_jax.cli.options import (
     WorldModel,
     day_option,
 )
-from swm_jax.errors import SwmError
+from swm_jax.errors import SwmError, located
 
 Point = Annotated[
     Literal["mean", "median"], Option(help="The mean suits a trade, and the median suits MASE.")
@@ -168,11 +165,13 @@ def _print_json(content: Any) -> None:
     print(json.dumps(content, indent=2, default=date.isoformat))
 
 
-def _parse_prices(text: str) -> list[float]:
+def _parse_prices(text: str) -> tuple[float, ...]:
+    from pydantic import TypeAdapter
+
+    from swm_jax.records.fields import Prices
+
     try:
-        return [float(part) for part in text.strip(" ,[]").split(",")]
-    except ValueError:
-        raise SwmError(
-            f"Cannot read {text!r}. Give numbers from 0 to 1 with commas between: 0.41,0.44",
-            field="--prices",
-        ) from None
+        with located():
+            return TypeAdapter(Prices).validate_python(text)
+    except SwmError as error:
+        raise SwmError(error.message, field="--prices") from None

@@ -1,6 +1,5 @@
 """The series in a table of prices: a column each, or many in one column beside their names."""
 
-import hashlib
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -9,13 +8,12 @@ from pathlib import Path
 
 from swm_jax.corpus.closes import traded_span
 from swm_jax.corpus.columns import ImportOptions, Times
+from swm_jax.corpus.naming import MarketNamer
 from swm_jax.corpus.store import Market
 from swm_jax.corpus.table import Table, key
 from swm_jax.corpus.units import Survey, Unit, read_amount
-from swm_jax.corpus.words import words
 from swm_jax.errors import SwmError, located
 from swm_jax.progress import Advance
-from swm_jax.records.fields import plain
 from swm_jax.records.times import iso_time
 
 _NOT_PRICES = re.compile(r"|id|no|n|index|row|unnamed_\d+|.*(volume|interest|liquidity|sample).*")
@@ -29,11 +27,12 @@ class Series:
 
 class PriceTable:
     def __init__(self, table: Table, options: ImportOptions, known: Mapping[str, Market]) -> None:
-        self._table, self._options, self._known = table, options, known
+        self._table, self._options = table, options
         self._times = Times(table, options)
         self._platform = _platform(table)
         self._market, self._outcome = table.find("market"), table.find("outcome")
         self._question = next(iter(table.find_all("question") + table.find_all("title")), None)
+        self._namer = MarketNamer(table, options, known, self._platform)
         self._columns, self._wide = self._price_columns()
         self._check_outcomes()
         self.notes = self._times.notes
@@ -59,7 +58,7 @@ class PriceTable:
                         raise SwmError("This price has no date. Add one.", field=self._times.name)
                     names = self._names(row, column)
                     if names not in by_names:
-                        market = self._identify(*names)
+                        market = self._namer.market(*names)
                         by_names[names] = by_id.setdefault(market.market_id, Series(market))
                     p, prices = amount.probability(units[column]), by_names[names].prices
                     self.units.add(amount.unit or units[column])
@@ -154,57 +153,6 @@ class PriceTable:
             outcome = f"{outcome}, {heading}" if outcome else heading
         return market, question, outcome
 
-    def _identify(self, name: str, question: str, outcome: str) -> Market:
-        name, question, outcome = plain(name), plain(question), plain(outcome)
-        if outcome.casefold() == "yes":
-            outcome = ""
-        if name in self._known and not outcome:
-            if question and question.casefold() != self._known[name].question.casefold():
-                raise SwmError(
-                    f"The corpus has market {name[:80]!r} with another question. Give this one "
-                    "another id, or import a file of market_id and question to reword it."
-                )
-            return self._known[name]
-        if self._market is not None and not name:
-            raise SwmError(
-                "This row names no market. Fill it in.", field=self._table.columns[self._market]
-            )
-        given = plain(self._options.question or "")
-        if not question and name in self._known:
-            question = self._known[name].question
-        elif not question and given:
-            # A name tells the series of one question apart, unless it is a question itself.
-            name, outcome = "", ", ".join(filter(None, [name, outcome]))
-            if outcome.endswith("?") and "{}" not in given:
-                given, outcome = outcome, ""
-            question = given
-        elif not question and " " in name:  # As in Kalshi's charts.
-            name, question = "", name
-        elif not question and outcome.endswith("?"):
-            question, outcome = outcome, ""
-        elif not question:
-            raise SwmError(self._no_question(name, outcome), file=self._table.file)
-        event = name or _identity(question)
-        if "{}" in question and outcome:
-            question = question.replace("{}", outcome)
-        elif "{}" in given:
-            raise SwmError(
-                "No outcome is named, to stand for {}. Write it out.", field="--question"
-            )
-        elif outcome:
-            question = f"{question} ({outcome})"
-        identity = name if name and not outcome else _identity(f"{name} {question}")
-        return Market(identity, event, question, self._options.rules, self._platform)
-
-    def _no_question(self, name: str, outcome: str) -> str:
-        if name:
-            return (
-                f"Market {name[:80]!r} has no question. Import a file of market_id and question "
-                "with this one, or give --question."
-            )
-        each = f" In it, {{}} stands for each outcome, such as {outcome[:80]!r}." if outcome else ""
-        return f'The file does not say what was asked. Give --question "...".{each}'
-
 
 def _platform(table: Table) -> str:
     """The exchange whose download this is, if its name or its header tells."""
@@ -232,9 +180,3 @@ def _numbers_among(row: list[str], columns: set[int]) -> Iterator[int]:
                 yield column
         except SwmError:
             continue
-
-
-def _identity(text: str) -> str:
-    """The same for a later download of the same question."""
-    digest = hashlib.sha256(text.strip().casefold().encode()).hexdigest()[:8]
-    return "-".join([*words(text.casefold())[:8], digest])

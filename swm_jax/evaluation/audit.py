@@ -1,31 +1,24 @@
 """Checks files of records for the ways in which the future leaks into a benchmark."""
 
 import math
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from scipy import special
 
 from swm_jax.errors import Location
 from swm_jax.hub import local_file
 from swm_jax.progress import progress
+from swm_jax.records.sampling import is_filled
+from swm_jax.records.split_files import split_of
 from swm_jax.records.statistics import Tally
 from swm_jax.records.times import iso_time
 from swm_jax.records.transitions import numbered_transitions
 from swm_jax.records.types import Transition
 
-Split = Literal["train", "valid", "test"]
-
 CHANCE = 0.001  # An order that luck would give less often than this is a finding.
 
-_SPLITS: dict[Split, str] = {
-    "valid": "val|valid|validation|dev",
-    "test": "test",
-    "train": "train|training",
-}
 _FINDINGS = {
     "late_news": "News items from the cutoff or after it. Build again, or remove them",
     "undated_news": "News items with no time, which may be from after the cutoff. Date them",
@@ -113,7 +106,7 @@ class _File:
 
     def _check_times(self, line: int, transition: Transition) -> None:
         early = getattr(transition, "news_cutoff", None) == "last-price"
-        real = [price.t for price in transition.history if not getattr(price, "filled", False)]
+        real = [price.t for price in transition.history if not is_filled(price)]
         cutoff = max(real, default=0) if early else transition.t
         for i, item in enumerate(transition.news):
             if (published := item.published) is None:
@@ -145,11 +138,3 @@ class _File:
         # A binomial at the mean rate has the heavier tail, so this errs towards silence.
         chance = special.bdtrc(count - 1, self._judged, self._lucky / self._judged)
         return chance < CHANCE and 2 * count >= self._judged
-
-
-def split_of(name: str) -> Split | None:
-    for part in reversed(Path(name).parts[-2:]):
-        for split, pattern in _SPLITS.items():
-            if re.search(f"(?<![a-z])({pattern})(set)?(?![a-z])", part.casefold()):
-                return split
-    return None

@@ -3,7 +3,8 @@
 import hashlib
 from typing import Literal
 
-from swm_jax.records.predictions import Prediction, PredictionItem, clip_price
+from swm_jax.records.forecast import clip_price
+from swm_jax.records.predictions import Prediction, PredictionItem
 
 Order = Literal["random", "prior", "posterior"]
 

@@ -5,7 +5,7 @@ from datetime import date
 
 from swm_jax.errors import SwmError
 from swm_jax.records.candidates import candidate_scores
-from swm_jax.records.predictions import Forecast
+from swm_jax.records.forecast import Forecast
 from swm_jax.records.times import day_of
 from swm_jax.records.types import Transition
 

@@ -11,7 +11,7 @@ from swm_jax.inputs.packing import Work
 from swm_jax.inputs.prompts import Kind
 from swm_jax.inputs.tokens import Prompt, PromptEncoder, load_tokenizer
 from swm_jax.model.folder import ModelFolder
-from swm_jax.model.scoring import score_prompts, scoring_layout
+from swm_jax.model.scoring import compile_scoring, score_prompts, scoring_layout
 from swm_jax.model.sharding import compute_dtype
 from swm_jax.net.cache import Answer, AnswerCache, cache_key
 from swm_jax.progress import Advance, no_progress
@@ -50,6 +50,9 @@ class FinishedModel:
         """Of the weights and the wording, wherever the folder lies."""
         parts = self.card.model_dump_json(), self.encoder.format.template
         return cache_key(self.folder.fingerprint(), *parts).hex()[:16]
+
+    def compile(self) -> None:
+        compile_scoring(self.network, self.layout, self.mesh)
 
     def outputs(self, queries: Sequence[Query], advance: Advance = no_progress) -> list[np.ndarray]:
         """For each query, an output for each news item and, from an attributor, one for no news.

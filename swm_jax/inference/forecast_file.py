@@ -14,15 +14,9 @@ from swm_jax.inputs.packing import Work
 from swm_jax.net.cache import AnswerCache, cache_key
 from swm_jax.progress import progress
 from swm_jax.records.candidates import NewsPolicy
+from swm_jax.records.forecast import Point, check_reading
 from swm_jax.records.jsonl import Journal
-from swm_jax.records.predictions import (
-    POSTERIOR_METHOD,
-    Origin,
-    Point,
-    check_reading,
-    method_name,
-    prediction_row,
-)
+from swm_jax.records.predictions import POSTERIOR_METHOD, Origin, method_name, prediction_row
 from swm_jax.records.sampling import Sampling, SamplingTally
 from swm_jax.records.transitions import (
     has_scores,

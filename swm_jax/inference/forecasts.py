@@ -12,8 +12,8 @@ from swm_jax.errors import SwmError
 from swm_jax.inference.finished import FinishedModel
 from swm_jax.progress import Advance
 from swm_jax.records.candidates import Candidates, NewsPolicy, candidate_scores, choose_candidates
+from swm_jax.records.forecast import Forecast, Point, WeighedItem
 from swm_jax.records.posterior import credible_posterior
-from swm_jax.records.predictions import Forecast, Point, WeighedItem
 from swm_jax.records.times import iso_time
 from swm_jax.records.types import Query, State, Transition
 

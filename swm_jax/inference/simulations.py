@@ -14,7 +14,7 @@ from swm_jax.inference.forecasts import finish, mix, softmax
 from swm_jax.progress import Advance
 from swm_jax.records.candidates import Candidates
 from swm_jax.records.fields import plain
-from swm_jax.records.predictions import Forecast, Outlook, Point
+from swm_jax.records.forecast import Forecast, Outlook, Point
 from swm_jax.records.scenarios import NO_NEWS, Scenarios
 from swm_jax.records.times import DAY, HOUR, day_of, iso_time
 from swm_jax.records.types import NewsItem, Price, Query, State

@@ -20,7 +20,7 @@ from swm_jax.model.sharding import make_mesh
 from swm_jax.net.cache import AnswerCache
 from swm_jax.progress import Advance, no_progress
 from swm_jax.records.candidates import Cutoff, NewsPolicy, report_dropped
-from swm_jax.records.predictions import Forecast, Point, check_reading
+from swm_jax.records.forecast import Forecast, Point, check_reading
 from swm_jax.records.sampling import Sampling
 from swm_jax.records.scenarios import Scenarios
 from swm_jax.records.times import day_of

@@ -54,16 +54,19 @@ class Architecture(BaseModel):
         config = {key: value for key, value in config.items() if value is not None}
         # Transformers 4 writes `rope_theta` and `rope_scaling`; 5 writes `rope_parameters`.
         rope_key = "rope_scaling" if "rope_scaling" in config else "rope_parameters"
+        for key, kind in {rope_key: dict, "layer_types": list}.items():
+            if not isinstance(config.get(key, kind()), kind):
+                raise SwmError(f"Should be a {kind.__name__}. Restore the file.", field=key)
         rope = {"rope_theta": config.get("rope_theta", 10_000.0), **config.get(rope_key, {})}
         rope.setdefault("rope_type", rope.pop("type", "default"))
 
-        _require("model_type", config.get("model_type"), *FAMILIES)
-        _require(rope_key, rope["rope_type"], "default", "llama3")
+        require("model_type", config.get("model_type"), *FAMILIES)
+        require(rope_key, rope["rope_type"], "default", "llama3")
         for key, value in _FIXED.items():
-            _require(key, config.get(key, value), value)
-        _require("partial_rotary_factor", rope.pop("partial_rotary_factor", 1.0), 1.0)
+            require(key, config.get(key, value), value)
+        require("partial_rotary_factor", rope.pop("partial_rotary_factor", 1.0), 1.0)
         for layer_type in config.get("layer_types", ()):
-            _require("layer_types", layer_type, "full_attention")
+            require("layer_types", layer_type, "full_attention")
 
         hidden, heads = config.get("hidden_size"), config.get("num_attention_heads")
         if config["model_type"] == "qwen3":
@@ -115,10 +118,10 @@ class Architecture(BaseModel):
         return config
 
 
-def _require(key: str, value: Any, *implemented: Any) -> None:
+def require(key: str, value: Any, *implemented: Any) -> None:
     if value not in implemented:
         raise SwmError(
-            f"{value!r} is not implemented. Use a backbone with "
+            f"{value!r} is not implemented. Use a model with "
             f"{' or '.join(map(repr, implemented))} here.",
             field=key,
         )

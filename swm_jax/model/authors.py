@@ -12,6 +12,7 @@ from pydantic import BaseModel, PositiveFloat, PositiveInt
 from swm_jax.errors import SwmError, located
 from swm_jax.files import read_json
 from swm_jax.inputs.prompts import TEMPLATES, Kind, PromptFormat
+from swm_jax.model.architecture import require
 from swm_jax.model.backbones import RELEASE_DATES
 from swm_jax.model.card import Card
 
@@ -20,12 +21,12 @@ HEAD_FILE = "regression_head.bin"
 ADAPTER = "adapter_config.json"
 
 _LAYERS = {"0": "first", "3": "second", "5": "last"}
-# Settings that change the output, and the values that we implement.
+# Settings that change the output, and the only value that we implement.
 _IMPLEMENTED = {
-    "pooling_method": ("last_token",),
-    "predict_delta": (True,),
-    "bounded_output": (False,),
-    "n_extra_features": (0,),
+    "pooling_method": "last_token",
+    "predict_delta": True,
+    "bounded_output": False,
+    "n_extra_features": 0,
 }
 
 
@@ -42,12 +43,9 @@ def read_card(folder: Path) -> Card:
     stored = read_json(folder / SETTINGS)
     with located(folder / SETTINGS):
         settings = _Settings.model_validate(stored)
-        for key, values in _IMPLEMENTED.items():
-            if stored.get(key) not in (None, *values):
-                raise SwmError(
-                    f"{stored[key]!r} is not implemented. Use a checkpoint with {values[0]!r}.",
-                    field=key,
-                )
+        for key, value in _IMPLEMENTED.items():
+            if stored.get(key) is not None:
+                require(key, stored[key], value)
     kind: Kind = "attributor" if settings.target_temperature else "world_model"
     return Card(
         kind=kind,

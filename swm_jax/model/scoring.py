@@ -7,7 +7,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from swm_jax.inputs.batches import inference_batches
-from swm_jax.inputs.packing import Layout, Packed, Rows, Work
+from swm_jax.inputs.packing import Assignment, Layout, Packed, Rows, Work, fill
 from swm_jax.inputs.tokens import Prompt
 from swm_jax.model.network import Network
 from swm_jax.model.sharding import shard_rows
@@ -30,6 +30,13 @@ def score_rows(network: Network, rows: Rows, mesh: Mesh) -> jax.Array:
     """The output at every readout, on every host. It returns before the devices finish. [R * M]"""
     with jax.set_mesh(mesh):
         return forward(network, shard_rows(rows, mesh))
+
+
+def compile_scoring(network: Network, layout: Layout, mesh: Mesh) -> None:
+    """Runs every shape once, so that no later call waits for the compiler."""
+    for length in layout.lengths:
+        packed = fill([np.zeros(1, np.int32)], Assignment(length, [[0]]), layout.rows)
+        score_rows(network, packed.rows, mesh).block_until_ready()
 
 
 def score_prompts(

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, PlainSerializer
 
-from swm_jax.records.times import check_seconds, parse_day
+from swm_jax.records.times import check_seconds, parse_day, parse_published
 
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")  # And halves of cut characters.
 
@@ -37,6 +37,27 @@ def _price(p: float) -> float:
     return p
 
 
+def _split_prices(value: Any) -> Any:
+    """Text as it is typed, or pasted from a spreadsheet's row or column."""
+    if not isinstance(value, str):
+        return value
+    text = re.sub(r"\s(?=[%¢])", "", plain(value).strip(" ,;[]"))
+    parts = re.split(r" ?; ?| ", text)
+    # Only spaces or semicolons between them can show that commas are decimal.
+    if not (parts[1:] and all(re.fullmatch(r"\d+(,\d+)?[%¢]?", part) for part in parts)):
+        parts = re.split(r" ?[,;] ?| ", text)
+    prices = []
+    for part in parts:
+        try:
+            number = float(part.rstrip("%¢").replace(",", "."))
+        except ValueError:
+            raise ValueError(
+                f"Cannot read {part[:20]!r} as a price. Give numbers from 0 to 1, as in 0.41,0.44"
+            ) from None
+        prices.append(round(number / 100, 12) if part.endswith(("%", "¢")) else number)
+    return prices
+
+
 def _score(score: float | None) -> float | None:
     if score is None or math.isnan(score):
         return None
@@ -52,12 +73,19 @@ def _not_blank(text: str) -> str:
     return text
 
 
+def _readable_time(text: str | None) -> str | None:
+    if text and text.strip():
+        parse_published(text)
+    return text
+
+
 def _digits_as_text(value: Any) -> Any:
     return str(value) if type(value) is int else value
 
 
 Number = Annotated[float, BeforeValidator(_not_boolean), AfterValidator(_finite)]
 Probability = Annotated[Number, AfterValidator(_price)]
+Prices = Annotated[tuple[Probability, ...], BeforeValidator(_split_prices)]
 Score = Annotated[float | None, BeforeValidator(_not_boolean), AfterValidator(_score)]
 Index = Annotated[int, BeforeValidator(_not_boolean)]
 Seconds = Annotated[
@@ -66,5 +94,6 @@ Seconds = Annotated[
     PlainSerializer(lambda t: int(t) if t == int(t) else t),
 ]
 Day = Annotated[date, BeforeValidator(lambda day: parse_day(day) if type(day) is str else day)]
+Published = Annotated[str | None, AfterValidator(_readable_time)]
 Text = Annotated[str, AfterValidator(_not_blank)]
 Id = Annotated[Text, BeforeValidator(_digits_as_text)]

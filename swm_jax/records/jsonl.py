@@ -11,7 +11,7 @@ from typing import Any, Self, TypeVar
 from pydantic import BaseModel
 
 from swm_jax.errors import Location, SwmError, located
-from swm_jax.files import atomic, unzipped
+from swm_jax.files import atomic, unzipped, writing
 from swm_jax.hub import local_file
 
 MAX_LINE = 2**24  # Characters. A record with 100 long articles takes a tenth of this.
@@ -51,22 +51,24 @@ class Journal:
     def __init__(self, path: Path, job: str) -> None:
         self._path = path
         self._partial = path.with_name(f".{path.name}.{job}.partial")
-        self._file = self._partial.open("a+b")
+        with writing(path, self._partial):
+            self._file = self._partial.open("a+b")
         self._file.seek(0)
         sizes = [len(line) for line in self._file if line.endswith(b"\n")]
         self._file.truncate(sum(sizes))  # A crash can tear the last line.
         self.rows = len(sizes)
 
     def append(self, row: BaseModel) -> None:
-        self._file.write(encode(row))
-        self._file.flush()
+        with writing(self._path, self._partial):
+            self._file.write(encode(row))
+            self._file.flush()
         self.rows += 1
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, error_type: type | None, *_: object) -> None:
-        with self._file:
+        with writing(self._path, self._partial), self._file:
             if error_type is None:
                 self._file.seek(0)
                 _write_lines(self._path, self._file)

@@ -1,18 +1,17 @@
-"""A forecast, and the prediction row that sets it beside what happened."""
+"""The prediction row, which sets a forecast beside what happened."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Literal, NamedTuple, Self, get_args
+from typing import Annotated, Any, NamedTuple, Self
 
-import numpy as np
 from pydantic import AfterValidator, Field, model_validator
 
 from swm_jax.errors import Location, SwmError
 from swm_jax.files import check_version
 from swm_jax.records.candidates import Cutoff, candidate_scores
-from swm_jax.records.fields import Id, Number, Probability, Score, Seconds
+from swm_jax.records.fields import Id, Number, Probability, Published, Score, Seconds
+from swm_jax.records.forecast import Forecast, Outlook, Point
 from swm_jax.records.posterior import posterior
 from swm_jax.records.types import Price, Record, Transition
 
@@ -20,7 +19,6 @@ FORMAT_VERSION = 1
 PRIOR_METHOD = "swm-prior"
 POSTERIOR_METHOD = "swm-posterior"
 
-Point = Literal["mean", "median"]
 Level = Annotated[Number, Field(gt=0, lt=1)]
 Weight = Annotated[Number, Field(ge=0, le=1)]
 
@@ -29,69 +27,6 @@ def method_name(point: Point, calibrated: bool) -> str:
     if calibrated:
         return f"swm-calibrated-{point}"
     return PRIOR_METHOD if point == "mean" else f"{PRIOR_METHOD}-{point}"
-
-
-def check_reading(point: Point, level: float) -> None:
-    if point not in get_args(Point):
-        raise SwmError(f"Use 'mean' or 'median', not {point!r}.", field="point")
-    if not 0 < level < 1:
-        raise SwmError(f"{level:g} is not between 0 and 1. For 90%, give 0.9.", field="level")
-
-
-def clip_price(price: float) -> float:
-    return min(max(price, 0.0), 1.0)
-
-
-@dataclass(frozen=True)
-class WeighedItem:
-    news_idx: int
-    title: str | None
-    published_at: str | None
-    weight: float  # The probability that this item is the cause.
-    effect: float  # The price change if it is.
-
-
-@dataclass(frozen=True)
-class Outlook:
-    """What a calibration adds to a forecast."""
-
-    point: Point  # Which of the two prices the forecast gives.
-    drift: float  # That point's change with no news.
-    mean_price: float  # The expected price, which a trader needs.
-    median_price: float  # The price with the least absolute error, which MASE rewards.
-    level: float
-    lower: float
-    upper: float
-    rise_probability: float
-
-
-@dataclass(frozen=True)
-class Forecast:
-    t: float
-    before_price: float
-    raw_delta: float  # Before the price is kept within 0 to 1.
-    null_weight: float | None = 1.0  # None from a method that weighs no news.
-    news: tuple[WeighedItem, ...] = ()
-    dropped: Mapping[str, int] = field(default_factory=dict)
-    outlook: Outlook | None = None
-
-    @property
-    def price(self) -> float:
-        return clip_price(self.before_price + self.raw_delta)
-
-    @property
-    def delta(self) -> float:
-        return self.price - self.before_price
-
-    def mixture(self) -> tuple[float, float, float]:
-        """The mean, median and standard deviation of the effects, with null's at 0."""
-        outcomes = [(0.0, self.null_weight or 0.0), *((x.effect, x.weight) for x in self.news)]
-        effects, weights = np.array(sorted(outcomes)).T
-        mean = weights @ effects
-        below = weights.cumsum()
-        # Where the weight splits evenly, any value between is a median: take the nearest to 0.
-        ends = effects[np.searchsorted(below, below[-1] * np.array([0.5 - 1e-12, 0.5 + 1e-12]))]
-        return float(mean), float(np.clip(0, *ends)), float(weights @ (effects - mean) ** 2) ** 0.5
 
 
 class Origin(NamedTuple):
@@ -110,7 +45,7 @@ def _day_or_unknown(text: str) -> str:
 class PredictionItem(Record):
     news_idx: int | None = None
     title: str | None = None
-    published_at: str | None = None
+    published_at: Published = None
     weight: Weight | None = None
     effect: Number | None = None
     score: Score = None
@@ -152,10 +87,13 @@ class Prediction(Record):
     upper: Number | None = None
     rise_probability: Weight | None = None
 
-    @model_validator(mode="after")
-    def _known_version(self) -> Self:
-        check_version(self.format_version, FORMAT_VERSION)
-        return self
+    @model_validator(mode="before")
+    @classmethod
+    def _known_version(cls, row: Any) -> Any:
+        """Before the other keys, which a newer version may have changed."""
+        if isinstance(row, dict):
+            check_version(row.get("format_version", FORMAT_VERSION), FORMAT_VERSION)
+        return row
 
     @model_validator(mode="after")
     def _whole_interval(self) -> Self:

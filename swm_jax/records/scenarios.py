@@ -9,7 +9,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from swm_jax.errors import Location, SwmError
 from swm_jax.records.documents import read_document
-from swm_jax.records.fields import Day, Probability, Text
+from swm_jax.records.fields import Day, Prices, Text
 from swm_jax.records.types import State
 
 NO_NEWS = "no news"
@@ -45,10 +45,6 @@ def _as_days(value: Any) -> Any:
     return days
 
 
-def _as_prices(value: Any) -> Any:
-    return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
-
-
 def _not_reserved(name: Any) -> Any:
     if str(name).strip().lower() == NO_NEWS:
         raise ValueError(f"The path with {NO_NEWS} is always shown. Remove or rename this one.")
@@ -64,7 +60,7 @@ class _Market(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     question: Text
-    prices: Annotated[tuple[Probability, ...], BeforeValidator(_as_prices), Field(min_length=1)]
+    prices: Annotated[Prices, Field(min_length=1)]
     rules: str | None = None
     day: Day | None = Field(None, alias="date")
     scenarios: Timelines = {}

@@ -10,12 +10,11 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
-    field_validator,
     model_validator,
 )
 
 from swm_jax.errors import SwmError, located
-from swm_jax.records.fields import Id, Index, Probability, Score, Seconds, Text, plain
+from swm_jax.records.fields import Id, Index, Probability, Published, Score, Seconds, Text, plain
 from swm_jax.records.times import DAY, iso_time, midnight, parse_published
 
 
@@ -54,16 +53,9 @@ History = Annotated[tuple[Price, ...], AfterValidator(_in_time_order)]
 class NewsItem(Record):
     title: str | None = None
     description: str | None = None
-    published_at: str | None = None
+    published_at: Published = None
     url: str | None = None
     source: str | None = None
-
-    @field_validator("published_at")
-    @classmethod
-    def _readable(cls, text: str | None) -> str | None:
-        if text and text.strip():
-            parse_published(text)
-        return text
 
     @property
     def published(self) -> float | None:

@@ -15,8 +15,9 @@ from swm_jax.evaluation.trading import Terms, returns
 from swm_jax.files import check_output, write_json
 from swm_jax.hub import local_file
 from swm_jax.records.candidates import NewsPolicy
+from swm_jax.records.forecast import check_reading
 from swm_jax.records.jsonl import write_jsonl
-from swm_jax.records.predictions import PRIOR_METHOD, Origin, check_reading, prediction_row
+from swm_jax.records.predictions import PRIOR_METHOD, Origin, prediction_row
 from swm_jax.records.sampling import Sampling
 from swm_jax.records.times import day_of
 from swm_jax.records.types import Transition

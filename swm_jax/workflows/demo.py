@@ -7,23 +7,23 @@ from pathlib import Path
 from typing import Any
 
 from swm_jax.calibration.fitting import MIN_CASES
-from swm_jax.errors import SwmError
 from swm_jax.evaluation.controls import shuffle_news
 from swm_jax.evaluation.scores import evaluate
 from swm_jax.inference.forecast_file import check_records, forecast_file
 from swm_jax.inference.simulations import Simulation
 from swm_jax.inference.social_world_model import SocialWorldModel
+from swm_jax.records.split_files import find_splits
 from swm_jax.records.transitions import read_transitions, write_transitions
 from swm_jax.records.types import State, Transition
 from swm_jax.training.config_files import load_config
 from swm_jax.training.loop import train
 from swm_jax.workflows.calibrate import calibrate
+from swm_jax.workflows.demo_folder import DemoFolder
 from swm_jax.workflows.invented_world import invent_world, what_if_headlines
 
 log = logging.getLogger(__name__)
 
 CONFIGS = {"world_model": "wm_small", "attributor": "attributor_small"}
-CALIBRATION = "calibration.json"
 
 # The invented world is easy, and its past prices say nothing, so prompts show few.
 INVENTED_SETTINGS = {
@@ -47,17 +47,18 @@ def run_demo(
     out: Path, data: Path | None = None, overrides: Mapping[str, Any] | None = None
 ) -> DemoResult:
     """`data` holds train.jsonl, test.jsonl and maybe valid.jsonl. Without it, data is invented."""
-    invented = data is None
+    invented, folder = data is None, DemoFolder(out)
     if data is None:
         data = out / "data"
         log.info("Inventing markets, prices and news in %s. None of it is real.", data)
         for split, transitions in invent_world().items():
             write_transitions(data / f"{split}.jsonl", transitions)
-    files = _split_files(data)
-    check_records(files["test"], posterior=False)
+    train_files, valid_files, (test_file, *_) = find_splits(data).values()
+    check_records(test_file, posterior=False)
 
     settings: dict[str, Any] = {
-        f"data.{split}": [str(files[split])] for split in files if split != "test"
+        "data.train": [*map(str, train_files)],
+        "data.valid": [*map(str, valid_files)],
     }
     settings |= (INVENTED_SETTINGS if invented else {}) | dict(overrides or {})
     configs = {kind: load_config(name, settings) for kind, name in CONFIGS.items()}
@@ -67,19 +68,22 @@ def run_demo(
         models.append(train(config, out / kind))
     world_model, attributor = models
 
-    valid = files.get("valid")
-    if valid and sum(t.delta is not None for t in read_transitions(valid)) >= MIN_CASES:
-        log.info("Calibrating on %s.", valid)
-        calibrate([valid], out / CALIBRATION, world_model, attributor, drift_from=[files["train"]])
+    if (
+        sum(t.delta is not None for file in valid_files for t in read_transitions(file))
+        >= MIN_CASES
+    ):
+        log.info("Calibrating on the validation records.")
+        calibrate(valid_files, folder.calibration, world_model, attributor, drift_from=train_files)
 
     def score(records: Path, predictions: Path) -> dict[str, Any]:
         log.info("Forecasting %s.", records)
         forecast_file(records, predictions, world_model, attributor)
         return evaluate(predictions)
 
-    test = list(read_transitions(files["test"]))
+    test = list(read_transitions(test_file))
+    write_transitions(folder.markets, test)
     write_transitions(out / "shuffled" / "test.jsonl", shuffle_news(test))
-    scores = score(files["test"], out / "predictions.jsonl")
+    scores = score(test_file, out / "predictions.jsonl")
     shuffled = score(out / "shuffled" / "test.jsonl", out / "shuffled" / "predictions.jsonl")
 
     example = next((transition for transition in test if transition.news), test[0])
@@ -87,24 +91,6 @@ def run_demo(
     state = example.query.state
     simulations = SocialWorldModel.load(world_model, attributor).simulate(state, headlines)
     return DemoResult(scores, shuffled, state, simulations)
-
-
-def _split_files(folder: Path) -> dict[str, Path]:
-    files = {
-        split: folder / f"{split}{suffix}"
-        for split in ("train", "valid", "test")
-        for suffix in (".jsonl.gz", ".jsonl")
-        if (folder / f"{split}{suffix}").exists()
-    }
-    for split in ("train", "test"):
-        if split not in files:
-            raise SwmError(
-                f"There is no {split}.jsonl here. Name a folder with train.jsonl, test.jsonl "
-                "and, if you have one, valid.jsonl.",
-                file=folder,
-            )
-    # A build with too few days leaves valid.jsonl empty.
-    return {split: path for split, path in files.items() if split != "valid" or path.stat().st_size}
 
 
 def _own_headlines(transition: Transition) -> list[str]:

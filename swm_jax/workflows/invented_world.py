@@ -60,6 +60,7 @@ SPLITS = {
     "valid": (8, date(2025, 5, 1)),
     "test": (24, date(2025, 9, 1)),
 }
+INVENTED = "invented"  # As the teacher and as the source.
 DAYS_PER_MARKET = 5
 CHANCE_OF_A_CAUSE = 0.55
 EFFECT = 0.12
@@ -112,9 +113,9 @@ def _transition(rng: random.Random, topic: Topic, town: str, t: float) -> Transi
         history=tuple(Price(t=t - (16 - i) * DAY, p=round(p, 3)) for i, p in enumerate(prices)),
         target=Target(t=t, p=round(prices[-1] + change, 3)),
         news=tuple(
-            NewsItem(title=text.format(town), published_at=iso_time(time), source="invented")
+            NewsItem(title=text.format(town), published_at=iso_time(time), source=INVENTED)
             for (text, _), time in zip(scored, times, strict=True)
         ),
         attributions=tuple(Attribution(news_idx=i, score=s) for i, (_, s) in enumerate(scored)),
-        teacher="invented",
+        teacher=INVENTED,
     )

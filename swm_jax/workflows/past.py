@@ -13,7 +13,7 @@ from swm_jax.inference.social_world_model import SocialWorldModel
 from swm_jax.net.cache import AnswerCache
 from swm_jax.progress import progress
 from swm_jax.records.candidates import NewsPolicy
-from swm_jax.records.predictions import Forecast
+from swm_jax.records.forecast import Forecast
 from swm_jax.records.sampling import SamplingTally
 from swm_jax.records.transitions import numbered_transitions
 from swm_jax.records.types import Transition

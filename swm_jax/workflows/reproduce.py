@@ -13,13 +13,14 @@ from typing import Any
 from swm_jax.baselines.registry import CLASSES, NETWORKS, TUNED, make_baseline
 from swm_jax.baselines.run import run_baseline
 from swm_jax.errors import Location, SwmError
-from swm_jax.evaluation.audit import audit, split_of
+from swm_jax.evaluation.audit import audit
 from swm_jax.files import locked, read_versioned, sha256, write_json
 from swm_jax.inference import finished
 from swm_jax.inference.forecast_file import forecast_file
 from swm_jax.net.cache import CACHE_NAME, AnswerCache
 from swm_jax.records.jsonl import read_jsonl
 from swm_jax.records.predictions import Prediction
+from swm_jax.records.split_files import Files, find_splits, stem
 from swm_jax.records.transitions import has_scores, read_transitions, write_transitions
 from swm_jax.reporting.report import write_report
 from swm_jax.training.config import TrainConfig
@@ -32,8 +33,6 @@ log = logging.getLogger(__name__)
 FORMAT_VERSION = 1
 STUDY = "study.json"
 STEPS = (*CLASSES, "networks", "tuned", "swm", "ablations")
-
-Files = dict[str, list[Path]]  # By split.
 
 
 @dataclass(frozen=True)
@@ -72,9 +71,9 @@ def reproduce(data: Path, out: Path, request: Request) -> list[str]:
 class _Run:
     def __init__(self, data: Path, out: Path, request: Request) -> None:
         self._out, self._request, self._preset = out, request, request.preset
-        self._files = _find_files(data)
+        self._files = find_splits(data)
         self._teachers = {
-            p.name: _find_files(p, ["test"]) for p in sorted(data.glob("teachers/*/"))
+            p.name: find_splits(p, ["test"]) for p in sorted(data.glob("teachers/*/"))
         }
         self.skipped: list[str] = []
         self.ablations: list[Path] = []
@@ -137,7 +136,7 @@ class _Run:
                 )
                 continue
             self._forecast(test, world_model, None, "swm-posterior")
-            out = self._out / "ablations" / f"{_stem(test)}.json"
+            out = self._out / "ablations" / f"{stem(test)}.json"
             if ablating and not out.exists():
                 ablate.ablate(test, out, models[0], models[1], self._other_teachers(test))
             if ablating:
@@ -153,9 +152,9 @@ class _Run:
         return {f: f"{name} ({f.stem})" if counts[name] > 1 else None for f, name in names.items()}
 
     def _baseline(
-        self, name: str, folder: str, files: Files, settings: Mapping[str, Any], stem: str = ""
+        self, name: str, folder: str, files: Files, settings: Mapping[str, Any], label: str = ""
     ) -> None:
-        out = self._out / folder / f"{stem or name}.jsonl"
+        out = self._out / folder / f"{label or name}.jsonl"
         group = "networks" if name in NETWORKS else "tuned" if name in TUNED else name
         if self._skips(name, name, group):
             return
@@ -206,7 +205,7 @@ class _Run:
         return workdir / "model"
 
     def _forecast(self, test: Path, world_model: Path, attributor: Path | None, name: str) -> None:
-        self._rows.add(out := self._out / "predictions" / f"{name}-{_stem(test)}.jsonl")
+        self._rows.add(out := self._out / "predictions" / f"{name}-{stem(test)}.jsonl")
         if not out.exists():
             (self._out / "ablations").mkdir(exist_ok=True)
             with closing(AnswerCache(self._out / "ablations" / finished.CACHE_NAME)) as cache:
@@ -221,7 +220,7 @@ class _Run:
             )
             for name, files in self._teachers.items()
             for file in files["test"]
-            if _stem(file) == _stem(test)
+            if stem(file) == stem(test)
         }
 
     def _check_same_study(self) -> None:
@@ -238,28 +237,6 @@ class _Run:
         if path.exists() and read_versioned(path, FORMAT_VERSION) != study:
             raise SwmError("This is of other data or settings. Give another --out.", file=path)
         write_json(path, study)
-
-
-def _find_files(folder: Path, needed: Sequence[str] = ("train", "test")) -> Files:
-    """By the split in their names. A labelled copy stands for its original."""
-    found = sorted(
-        p for p in folder.glob("*.jsonl*") if p.suffix in (".jsonl", ".gz") and p.stat().st_size
-    )
-    chosen = {_stem(path): path for path in sorted(found, key=lambda p: ".labelled" in p.name)}
-    files = {
-        split: [path for path in chosen.values() if split_of(path.name) == split]
-        for split in ("train", "valid", "test")
-    }
-    for split in needed:
-        if not files[split]:
-            raise SwmError(
-                f"No file of records here has {split} in its name. Add one.", file=folder
-            )
-    return files
-
-
-def _stem(path: Path) -> str:
-    return path.name.partition(".jsonl")[0].removesuffix(".labelled")
 
 
 def _place(file: Path) -> int:

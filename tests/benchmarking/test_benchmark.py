@@ -11,7 +11,7 @@ from benchmarking import ours, peers, race, sample, weights
 from benchmarking.command import app
 from benchmarking.sides import Setup
 from swm_jax import SwmError, read_transitions
-from swm_jax.cli.main import run
+from swm_jax.cli.runner import run
 from swm_jax.inputs.tokens import load_tokenizer
 from swm_jax.model.folder import ModelFolder
 from swm_jax.training.config_files import load_config

@@ -5,7 +5,7 @@ from swm_jax.calibration.band import Band
 from swm_jax.calibration.fitting import fit_calibration
 from swm_jax.calibration.layer import Layer, fit_layer, out_of_fold
 from swm_jax.calibration.signals import Case, Cases, Signals
-from swm_jax.records.predictions import Forecast, WeighedItem
+from swm_jax.records.forecast import Forecast, WeighedItem
 from swm_jax.records.types import Price
 from tests.helpers import DAY
 

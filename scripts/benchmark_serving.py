@@ -1,0 +1,86 @@
+"""`swm serve` with the demo's models: one client's wait, then 16 clients' answers and the memory.
+
+python scripts/benchmark_serving.py runs/demo
+"""
+
+import statistics
+import subprocess
+import sys
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor, wait
+from itertools import chain, count
+
+import psutil
+import requests
+
+from swm_jax.workflows.invented_world import TOPICS
+
+CLIENTS, SECONDS, WHAT_IFS = 16, 60, 50
+
+Call = tuple[str, dict]
+
+
+def what_if(i: int) -> Call:
+    topic, town = TOPICS[i % len(TOPICS)], f"Ashholt {i}"
+    news = [text.format(town) for text in (*topic.raises, *topic.lowers, topic.neutral[0])]
+    prices = [0.4 + (i + day) % 7 / 100 for day in range(16)]
+    market = {"question": topic.question.format(town), "prices": prices, "date": "2026-01-01"}
+    return "simulate", market | {"news": news, "days": 3}
+
+
+class Client(threading.local):
+    def __init__(self, url: str) -> None:
+        self.url, self.session = url, requests.Session()
+        self.session.trust_env = False  # No proxy.
+
+    def ask(self, call: Call) -> requests.Response:
+        return self.session.post(f"{self.url}api/{call[0]}", json=call[1])
+
+
+def measure(client: Client, server: psutil.Process) -> None:
+    calls = [what_if(i) for i in range(WHAT_IFS)]
+    markets = client.session.get(f"{client.url}api/markets").json()["markets"]
+    calls += [(r, {"market_id": m["market_id"]}) for m in markets for r in ("forecast", "explain")]
+    alone, waits = [], []
+    for call in calls:
+        start = time.perf_counter()
+        (response := client.ask(call)).raise_for_status()
+        waits.append(1000 * (time.perf_counter() - start))
+        alone.append(response.text)
+    print(
+        f"A what-if of five headlines: median {statistics.median(waits[:WHAT_IFS]):.0f} ms, "
+        f"first {waits[0]:.0f} ms, slowest of {WHAT_IFS} {max(waits[:WHAT_IFS]):.0f} ms."
+    )
+    end, turns = time.monotonic() + SECONDS, count()
+
+    def keep_asking() -> list[tuple[int, bool]]:
+        outcomes = []
+        while time.monotonic() < end:
+            response = client.ask(calls[i := next(turns) % len(calls)])
+            outcomes.append((response.status_code, response.text == alone[i]))
+        return outcomes
+
+    memory = [server.memory_info().rss >> 20]
+    with ThreadPoolExecutor(CLIENTS) as pool:
+        running = [pool.submit(keep_asking) for _ in range(CLIENTS)]
+        while wait(running, timeout=10).not_done:
+            memory.append(server.memory_info().rss >> 20)
+    statuses, same = zip(*chain.from_iterable(f.result() for f in running), strict=True)
+    print(f"{CLIENTS} clients for {SECONDS} s: {len(same)} answers, {sum(same)} as one client's.")
+    print(f"By status: {dict(Counter(statuses))}. MiB, every 10 s: {memory}.")
+
+
+def main(folder: str) -> None:
+    command = [sys.executable, "-m", "swm_jax", "serve", folder, "--port=0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            if server.stdout and (line := server.stdout.readline()):
+                measure(Client(line.split()[-1]), psutil.Process(server.pid))
+        finally:
+            server.terminate()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1] if sys.argv[1:] else "runs/demo")

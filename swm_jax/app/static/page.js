@@ -1,0 +1,168 @@
+// The view lives in the address's fragment, so a link reproduces it and Back undoes a step.
+
+import { $, showResult } from "./result.js";
+
+const PASTED = ["question", "prices", "date", "rules"];
+const TYPING_MS = 200;
+
+let loaded = null;
+let shown = {}; // The market on the page, and its answers that no headline changes.
+let latestView = 0, latestSearch = 0, typing = 0;
+
+async function call(route, body) {
+  const token = sessionStorage.getItem("token");
+  const headers = { "Content-Type": "application/json", ...(token && { Authorization: `Bearer ${token}` }) };
+  const request = { headers, ...(body && { method: "POST", body: JSON.stringify(body) }) };
+  const response = await fetch(`api/${route}`, request).catch(() => {
+    throw new Error("The server does not answer. Check that it is running, and try again.");
+  });
+  if (response.ok) return response.json();
+  if (response.status === 401) {
+    $("token-form").hidden = false;
+    $("token").focus();
+    throw new Error(token ? "That token is wrong. Enter it again." : "Enter this server's token.");
+  }
+  const fault = await response.json().catch(() => ({ error: `The server failed (${response.status}). See its log.` }));
+  throw new Error(fault.field ? `${fault.field}: ${fault.error}` : fault.error);
+}
+
+function report({ status = "", error = "" } = {}) {
+  $("status").textContent = status;
+  $("error").textContent = error;
+  $("error").hidden = !error;
+}
+
+const currentView = () => new URLSearchParams(location.hash.slice(1));
+
+function marketOf(view) {
+  const keys = view.has("market_id") ? ["market_id", "day"] : PASTED;
+  return Object.fromEntries(keys.filter((key) => view.get(key)).map((key) => [key, view.get(key)]));
+}
+
+function go(market) {
+  const view = new URLSearchParams(Object.entries(market).filter(([, value]) => value));
+  for (const line of $("headlines").value.split("\n")) if (line.trim()) view.append("news", line.trim());
+  view.set("days", $("days").value);
+  if (`#${view}` !== location.hash) history.pushState(null, "", `#${view}`);
+  showView();
+}
+
+function fillForms() {
+  const view = currentView();
+  for (const key of PASTED) $(key).value = view.get(key) ?? "";
+  $("paste").open ||= view.has("question");
+  $("found").value = view.get("market_id");
+  $("headlines").value = view.getAll("news").join("\n");
+  $("days").value = view.get("days") ?? $("days").defaultValue;
+}
+
+async function answersFor(view) {
+  const asked = marketOf(view);
+  const days = view.get("days") ?? $("days").defaultValue;
+  const simulation = await call("simulate", { ...asked, news: view.getAll("news"), days });
+  const { market_id, day, target } = simulation.market;
+  // With its day spelled out, a link shows the same tomorrow.
+  const date = new Date(1000 * simulation.market.history.at(-1).t).toISOString().slice(0, 10);
+  const market = market_id === null ? { ...asked, date } : { market_id, day };
+  const key = JSON.stringify(market);
+  if (key === shown.key) return { ...shown, simulation };
+  const forecast = loaded.attributor && market_id !== null ? await call("forecast", market) : null;
+  const explanation = forecast && target.p !== null ? await call("explain", market) : null;
+  return { key, market, simulation, forecast, explanation };
+}
+
+async function showView() {
+  const view = currentView(), mine = ++latestView;
+  const chosen = view.has("market_id") || view.has("question");
+  $("empty").hidden = chosen;
+  $("result").ariaBusy = chosen;
+  report({ status: chosen ? "Working…" : "" });
+  if (!chosen) return void ($("result").hidden = true);
+  try {
+    const answers = await answersFor(view);
+    if (mine !== latestView) return;
+    shown = answers;
+    for (const [key, value] of Object.entries(shown.market)) view.set(key, value);
+    history.replaceState(null, "", `#${view}`);
+    showResult(shown.simulation, shown.forecast, shown.explanation);
+    report();
+  } catch (error) {
+    if (mine !== latestView) return;
+    // Another market's answers would pass for this one's.
+    const same = Object.entries(marketOf(view)).every(([key, value]) => shown.market?.[key] === value);
+    $("result").hidden ||= !same;
+    $("what-ifs").hidden = true;
+    report({ error: error.message });
+  }
+  $("result").ariaBusy = false;
+}
+
+async function search() {
+  const mine = ++latestSearch;
+  const { total, markets } = await call(`markets?${new URLSearchParams({ q: $("search").value })}`);
+  if (mine !== latestSearch) return;
+  $("found").replaceChildren(...markets.map((market) => new Option(market.question, market.market_id)));
+  $("found").value = currentView().get("market_id");
+  $("found").hidden = !total;
+  $("found-count").textContent = !total
+    ? "No market matches. Try fewer words."
+    : `Markets: ${total}${total > markets.length ? `, of which these are the first ${markets.length}` : ""}`;
+}
+
+async function start() {
+  loaded = await call("loaded");
+  $("token-form").hidden = true;
+  $("search-form").hidden = !loaded.markets;
+  $("paste").open = !loaded.markets;
+  await search();
+  fillForms();
+  await showView();
+}
+
+const reporting = (action) => async (event) => {
+  if (event?.type === "submit") event.preventDefault();
+  try {
+    await action(event);
+  } catch (error) {
+    report({ error: error.message });
+  }
+};
+const on = (target, type, action) => target.addEventListener(type, reporting(action));
+
+function afterTyping(action) {
+  clearTimeout(typing);
+  typing = setTimeout(reporting(action), TYPING_MS);
+}
+
+on($("token-form"), "submit", () => {
+  sessionStorage.setItem("token", $("token").value.replace(/[^!-~]/g, ""));
+  return start();
+});
+on($("search"), "input", () => afterTyping(search));
+on($("search-form"), "submit", async () => {
+  await search();
+  if ($("found").length) go({ market_id: ($("found").value = $("found").options[0].value) });
+});
+on($("found"), "change", () => {
+  const market_id = $("found").value;
+  afterTyping(() => go({ market_id })); // Arrow keys pass over many.
+});
+on($("paste-form"), "submit", () => {
+  $("found").value = null;
+  go(Object.fromEntries(PASTED.map((key) => [key, $(key).value])));
+});
+on($("day"), "change", () => go({ ...shown.market, day: $("day").value }));
+on($("what-if-form"), "submit", () => go(shown.market));
+on($("headlines"), "keydown", (event) => {
+  if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) $("what-if-form").requestSubmit();
+});
+on($("copy"), "click", async () => {
+  if (!navigator.clipboard) throw new Error("Copy the link from the address bar.");
+  await navigator.clipboard.writeText(location.href);
+  report({ status: "Link copied." });
+});
+on(window, "popstate", () => {
+  fillForms();
+  return loaded && showView();
+});
+reporting(start)();

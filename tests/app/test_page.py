@@ -1,0 +1,166 @@
+"""The page, in headless Chromium."""
+
+import os
+import shutil
+from datetime import date
+from urllib.parse import urlencode
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from swm_jax import SocialWorldModel, State, read_transitions
+from tests.helpers import MARKUP
+
+NAMES = ("chromium", "chromium-browser", "google-chrome")
+CHROMIUM = os.environ.get("CHROMIUM") or next(filter(None, map(shutil.which, NAMES)), None)
+FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+PASTED = {"question": "Will it open?", "prices": "0.4, 0.46", "date": "2026-01-01"}
+
+pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium is not on PATH, nor in CHROMIUM")
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=CHROMIUM, args=FLAGS)
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a page. No page may throw, break its own policy, or ask another server."""
+    faults, pages = [], []
+
+    def visit(url, view=None, **settings):
+        pages.append(page := browser.new_page(**settings))
+        home = url.partition("#")[0]
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("console", lambda m: "Content Security" in m.text and faults.append(m.text))
+        page.on("request", lambda r: r.url.startswith((home, "data:")) or faults.append(r.url))
+        page.goto(url + (f"#{urlencode(view, doseq=True)}" if view else ""))
+        return page
+
+    yield visit
+    for page in pages:
+        page.close()
+    assert not faults
+
+
+def settled(page):
+    expect(page.locator("#result")).to_be_visible()
+    expect(page.locator("#result")).to_have_attribute("aria-busy", "false")
+    return page.locator("#result").inner_text()
+
+
+def test_by_keyboard_from_a_search_to_a_link(visit, url, models, records):
+    last = list(read_transitions(records))[4]  # The first market's latest.
+    page = visit(url)
+    expect(page.locator("#empty")).to_be_visible()
+    expect(page.locator("#found-count")).to_have_text("Markets: 6")
+
+    def tab_to(name):
+        for _ in range(12):
+            page.keyboard.press("Tab")
+            if page.evaluate("document.activeElement.id") == name:
+                return
+        pytest.fail(f"Tab does not reach {name}.")
+
+    tab_to("search")
+    page.keyboard.type(f"{last.question.upper()}\n")
+    forecast = models.forecast(last.query.state, last.news)
+    shown = settled(page)
+    for value in (forecast.price, forecast.outlook.lower, forecast.outlook.upper):
+        assert f"{value:.3f}" in shown
+    heaviest = max(forecast.news, key=lambda item: item.weight)
+    expect(page.locator("#news tbody tr").first).to_contain_text(heaviest.title)
+    expect(page.locator("#news tbody tr").first).to_contain_text(f"{heaviest.weight:.0%}")
+    assert models.explain(last).verdict in shown
+    assert "Invented" in shown
+
+    tab_to("headlines")
+    page.keyboard.type("Cracks halt work\n\nAll goes well")
+    page.keyboard.press("Tab")
+    page.keyboard.press("Enter")
+    rows = page.locator("#what-ifs tbody tr")
+    expect(rows).to_have_count(3)
+    (simulation,) = models.simulate(last.query.state, "All goes well")
+    expect(rows.nth(1).locator("td").nth(2)).to_have_text(f"{simulation.price:.3f}")
+    for kind in ("history", "interval", "forecast", "no-news", "c0", "c1"):
+        expect(page.locator(f"#chart g.{kind}")).to_have_count(1)
+
+    other = visit(page.url)
+    assert settled(other) == settled(page)
+    assert other.inner_html("#chart") == page.inner_html("#chart")
+    page.go_back()
+    expect(page.locator("#what-ifs")).to_be_hidden()
+    page.select_option("#day", index=0)
+    expect(page.locator("#summary")).not_to_contain_text(f"{forecast.outlook.lower:.3f} to")
+
+
+def test_a_pasted_market_and_a_mistake_in_it(visit, serve, models):
+    plain = SocialWorldModel(models.world_model)
+    page = visit(serve(plain))
+    page.fill("#question", "Will it open?")
+    page.fill("#prices", "40\n46")
+    page.get_by_role("button", name="Show").click()
+    expect(page.get_by_role("alert")).to_contain_text("divide by 100")
+    page.fill("#prices", "40%\n46%")
+    page.get_by_role("button", name="Show").click()
+    assert "Last price 0.460" in settled(page)
+    expect(page.get_by_role("alert")).to_be_hidden()
+    day = date.fromisoformat(page.url.partition("date=")[2][:10])  # Or tomorrow's would differ.
+    page.fill("#headlines", "Cracks halt work")
+    page.press("#headlines", "Control+Enter")
+    (simulation,) = plain.simulate(
+        State.daily("Will it open?", [0.4, 0.46], day=day), "Cracks halt work"
+    )
+    expect(page.locator("#what-ifs")).to_contain_text(f"{simulation.price:.3f}")
+
+
+def test_headlines_stay_text(visit, url):
+    page = visit(url, {"market_id": "a/b #1", "news": [MARKUP]})
+    settled(page)
+    for place in ("#title", "#what-ifs", "#news", "#found"):
+        expect(page.locator(place)).to_contain_text(MARKUP)
+    assert page.locator("body :is(img, script)").count() == 0
+
+
+def test_the_waiting_empty_and_error_states(visit, url, gate):
+    page = visit(url, PASTED)
+    expect(page.get_by_role("status")).to_have_text("Working…")
+    gate.set()
+    settled(page)
+    expect(page.get_by_role("status")).to_be_empty()
+    page.fill("#search", "no such words")
+    expect(page.locator("#found-count")).to_contain_text("No market matches")
+    page.route("**/api/**", lambda route: route.abort())
+    page.get_by_role("button", name="Compare").click()
+    expect(page.get_by_role("alert")).to_contain_text("does not answer")
+
+    page = visit(url, {"market_id": "open"})
+    assert "It went to" not in settled(page)
+    page.goto(f"{url}#market_id=absent")
+    expect(page.get_by_role("alert")).to_contain_text("No such market")
+    expect(page.locator("#result")).to_be_hidden()
+
+
+def test_a_phone_in_dark_mode(visit, url):
+    view = {"market_id": "a/b #1", "news": ["x" * 300, "Second"]}
+    phone = {"viewport": {"width": 320, "height": 640}, "color_scheme": "dark"}
+    page = visit(url, view, **phone)
+    settled(page)
+    expect(page.locator("body")).to_have_css("background-color", "rgb(20, 23, 28)")
+    assert page.evaluate("document.documentElement.scrollWidth") == 320
+    page.goto(f"{url}docs")
+    assert page.evaluate("document.documentElement.scrollWidth") == 320
+
+
+def test_the_page_asks_for_the_token_and_keeps_it_out_of_the_link(visit, serve, models):
+    page = visit(serve(models, token="sixteen-letters-long"), PASTED)
+    expect(page.locator("#token")).to_be_focused()
+    page.keyboard.type("wrong\n")
+    expect(page.get_by_role("alert")).to_contain_text("token is wrong")
+    page.fill("#token", "sixteen-letters-long")
+    page.keyboard.press("Enter")
+    assert "Last price 0.460" in settled(page)
+    assert "sixteen" not in page.url

@@ -1,0 +1,238 @@
+"""Damaged copies of good input. A parser gives a sound value or our own error, and nothing else."""
+
+import io
+import json
+import zipfile
+from contextlib import suppress
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import example, given
+from hypothesis import strategies as st
+from pydantic import TypeAdapter
+
+from swm_jax import Calibration, NewsPolicy, SwmError, read_transitions, write_transitions
+from swm_jax.baselines.prompted import read_price
+from swm_jax.calibration.signals import Signals
+from swm_jax.corpus.build import BuildSettings, build
+from swm_jax.corpus.columns import ImportOptions
+from swm_jax.corpus.import_files import import_files
+from swm_jax.errors import located
+from swm_jax.evaluation.audit import audit
+from swm_jax.evaluation.scores import evaluate
+from swm_jax.labelling.replies import read_item, read_joint
+from swm_jax.model.architecture import Architecture
+from swm_jax.model.authors import read_head
+from swm_jax.net.chat import Unreadable
+from swm_jax.records.candidates import choose_candidates
+from swm_jax.records.fields import Prices
+from swm_jax.records.forecast import Forecast
+from swm_jax.records.predictions import Origin, prediction_row
+from swm_jax.records.scenarios import read_scenarios
+from tests.helpers import record, transition
+
+WORDS = (
+    *("", "-1", "0", "1e400", "1e308", "nan", "9" * 25, "9" * 5000, "²", "٣", "%", "0,5", "\ufeff"),
+    *(
+        "0001-01-01",
+        "9999-12-31T23:59:59-23:59",
+        "1969-12-31",
+        "31/02/25",
+        "24:00",
+        " PM",
+        "+99:99",
+    ),
+    *("\0", "\r", "\n", '"', ",", ";", "\t", "\\ud83d", "[" * 999, "{", "&a ", "*a", ": ", "#"),
+)
+ODD = st.sampled_from([None, True, -1, 0, 0.5, 10**400, 1e308, float("nan"), "\ud83d", *WORDS])
+VALUES = st.recursive(
+    ODD,
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.just("t"), inner),
+    max_leaves=3,
+)
+
+
+@st.composite
+def spliced(draw, *originals):
+    data = draw(st.sampled_from([x.encode() if isinstance(x, str) else x for x in originals]))
+    for _ in range(draw(st.integers(1, 3))):
+        start = draw(st.sampled_from(range(len(data) + 1)))
+        new = draw(st.sampled_from([word.encode() for word in WORDS]) | st.binary(max_size=2))
+        data = data[:start] + new + data[start + draw(st.sampled_from([0, 1, 2, 4, 10, 999])) :]
+    return data
+
+
+@st.composite
+def edited(draw, original):
+    """With one value, at any depth, replaced."""
+    keys = list(original) if isinstance(original, dict) else range(len(original))
+    key = draw(st.sampled_from(keys))
+    inner, copy = original[key], original.copy()
+    deeper = inner and isinstance(inner, dict | list) and draw(st.integers(0, 3))
+    copy[key] = draw(edited(inner) if deeper else VALUES)
+    return copy
+
+
+def damaged(*originals):
+    as_text = st.one_of(*map(edited, originals)).map(lambda value: json.dumps(value).encode())
+    return as_text | spliced(*map(json.dumps, originals))
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    path = tmp_path_factory.mktemp("fuzz") / "input"
+
+    def save(data):
+        path.write_bytes(data)
+        return path
+
+    return save
+
+
+@given(damaged(record(categories=["a"], teacher="t", selection="jump", extra={"a": [1]})))
+def test_records(saved, data):
+    with suppress(SwmError):
+        transitions = list(read_transitions(file := saved(data)))
+        audit([file])
+        for each in transitions:
+            assert all(0 <= price.p <= 1 for price in each.history)
+            chosen = choose_candidates(each.query, NewsPolicy()).indices
+            assert all(each.news[i].published < each.t for i in chosen)
+        write_transitions(file, transitions)
+        assert [t.query for t in read_transitions(file)] == [t.query for t in transitions]
+
+
+ROW = prediction_row(transition(), Forecast(1e9, 0.4, 0.1), Origin("m", "target", "r", None))
+NEWS = [
+    {"weight": 0.5, "effect": 0.1, "posterior": 0.9, "score": 0.9, "published_at": "2026-01-01"}
+]
+
+
+@given(
+    damaged(ROW.model_dump(mode="json") | {"news": NEWS, "lower": 0.3, "upper": 0.6, "level": 0.9})
+)
+@example(json.dumps(ROW.model_dump() | {"news": [NEWS[0] | {"published_at": "soon"}]}).encode())
+def test_prediction_rows(saved, data):
+    with suppress(SwmError):
+        json.dumps(evaluate(saved(data), breakdowns=True), allow_nan=False)
+
+
+TABLES = spliced(
+    "date,price\n2025-01-01,0.5\n2025-01-02 10:00,0.6\n2025-01-03,0.4\n",
+    'Date (UTC);Yes;No\n13.01.2025;"41,5%";58%\n14.01.2025;40%;60%\n',
+    "t\tmarket_id\tp\n1735689600\ta\t0.5\n1735776000000\ta\t0.25\n",
+    'published_at,title\n"Jan 5, 2025 3:00 PM EST",News\n2025-01-06T10:00:00+01:00,More\n',
+    "market_id,question,category\na,Will it?,x;y\n",
+)
+JSON_TABLES = damaged(
+    {"date": "2025-01-01", "price": 0.5, "market_id": "a"},
+    {"published_at": "2025-01-01T10:00Z", "title": "News", "source": {"name": "Paper"}},
+    {"market_id": "a", "event_id": "e", "question": "Will it?", "categories": ["x"]},
+)
+
+
+@given(TABLES | JSON_TABLES)
+def test_tables(saved, data):
+    file = saved(data)
+    (corpus := file.with_name("corpus.db")).unlink(missing_ok=True)
+    with suppress(SwmError):
+        assert import_files([file], corpus, ImportOptions(question="Will {} win?"))
+        build(corpus, file.with_name("built"), BuildSettings(days="every", window=1))
+
+
+@given(
+    spliced('{"score": 85}', "It fits. Score: 85", '```json\n{"scores": {"1": 5, "2": 0}}\n```')
+    | damaged({"score": 85, "price": 0.5}, {"scores": [5, 0]})
+)
+def test_teachers_replies(data):
+    text = data.decode(errors="replace")
+    for read, count in [
+        (read_item, 1),
+        (lambda t: read_joint(t, 2), 2),
+        (lambda t: [read_price(t)], 1),
+    ]:
+        with suppress(Unreadable):
+            assert [0 <= score <= 1 for score in read(text)] == [True] * count
+
+
+def head_file():
+    torch.save({"0.weight": torch.ones(2, 3), "0.bias": torch.ones(2)}, buffer := io.BytesIO())
+    with zipfile.ZipFile(buffer) as archive:
+        return buffer.getvalue(), {name: archive.read(name) for name in archive.namelist()}
+
+
+HEAD, PARTS = head_file()
+
+
+def with_pickle(pickled):
+    """Inside a sound archive, since a checksum would catch almost any other damage."""
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        for name, data in PARTS.items():
+            archive.writestr(name, pickled if name.endswith(".pkl") else data)
+    return buffer.getvalue()
+
+
+@given(spliced(HEAD) | spliced(PARTS["archive/data.pkl"]).map(with_pickle))
+@example(HEAD)
+def test_the_authors_head(saved, data):
+    with suppress(SwmError):
+        for name, array in read_head(saved(data)).items():
+            assert (name[:6], array.dtype) == ("score.", np.float32)
+
+
+SCENARIOS = {
+    "days": 2,
+    "markets": [{"question": "Q", "prices": [0.4], "date": "2026-01-01"}],
+    "scenarios": {"a": {"1": ["First"]}, "b": ["Other"]},
+}
+
+
+@given(damaged(SCENARIOS) | spliced("markets:\n- question: Q\n  prices: 0.4\nscenarios:\n  a: x\n"))
+def test_scenarios(saved, data):
+    with suppress(SwmError):
+        assert all(1 <= market.length <= 60 for market in read_scenarios(saved(data)))
+
+
+LAYER = {"drift": [0.1, 0, 0], "shrink": 1}
+BAND = {"usual_volatility": 0.1, "spread": 1, "moved": [-1, 1], "still": [0]}
+
+
+@given(
+    damaged(
+        {"format_version": 1, "kind": "calibration", "mean": LAYER, "median": LAYER, "band": BAND}
+    )
+)
+def test_calibrations(saved, data):
+    with suppress(SwmError):
+        signals = Signals.of(transition().history)
+        _, outlook = Calibration.load(saved(data)).outlook(signals, "mean", 0.5)
+        assert 0 <= outlook.lower <= outlook.upper <= 1
+
+
+SIZES = (
+    "vocab_size",
+    "hidden_size",
+    "intermediate_size",
+    "num_hidden_layers",
+    "num_attention_heads",
+)
+ROPE = {"rope_scaling": {"type": "llama3"}, "layer_types": ["full_attention"]}
+
+
+@given(edited({"model_type": "llama", **dict.fromkeys(SIZES, 4), **ROPE}))
+@example({"model_type": "llama", "rope_scaling": True})
+@example({"model_type": "llama", "layer_types": 1})
+def test_a_backbones_config(config):
+    with suppress(SwmError), located():
+        assert Architecture.model_validate(config).head_dim > 0
+
+
+@given(st.lists(st.integers(0, 1000), min_size=2, max_size=5), st.data())
+def test_prices_however_they_are_typed(thousandths, data):
+    prices = tuple(n / 1000 for n in thousandths)
+    between = data.draw(st.sampled_from([",", ", ", " ", ";", "\t", "\r\n", "\xa0"]))
+    text = between.join(map(data.draw(st.sampled_from(["{:.3f}", "{:.1%}"])).format, prices))
+    if "," not in between and data.draw(st.booleans()):
+        text = text.replace(".", ",")
+    assert TypeAdapter(Prices).validate_python(text) == prices
