@@ -1,37 +1,45 @@
 PYTHON ?= python3
-BIN := .venv/bin
-INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
+VENV ?= .venv
+CONSTRAINTS ?= constraints.txt
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/pip install --quiet --constraint $(CONSTRAINTS) --editable
 
-.PHONY: demo test lint install constraints
+.PHONY: demo test lint install constraints test-lowest
 
-demo: .venv/installed
+demo: $(VENV)/installed
 	$(BIN)/swm demo
 
-test: .venv/installed-dev
+test: $(VENV)/installed-dev
 	$(BIN)/pytest --numprocesses=logical --maxprocesses=4 --dist=loadfile
 
-lint: .venv/installed-dev
+# Every dependency at its lower bound.
+test-lowest:
+	mkdir -p build
+	grep -oE '[A-Za-z0-9_-]+>=[0-9.]+' setup.py | sed 's/>=/==/' > build/lowest.txt
+	$(MAKE) test VENV=build/lowest CONSTRAINTS=build/lowest.txt
+
+lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-install: .venv/installed
+install: $(VENV)/installed
 
 # To upgrade: remove .venv, empty the file, and run `make test lint constraints`.
-constraints: .venv/installed-dev
+constraints: $(VENV)/installed-dev
 	echo '# The versions that the tests ran with, on Linux. `make constraints` writes this.' > $@.txt
 	$(BIN)/pip freeze --exclude-editable | sed 's/+.*//' >> $@.txt
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else \
 		"Python 3.11 or later is needed. Name one: make PYTHON=python3.12 $(MAKECMDGOALS)")'
-	$(PYTHON) -m venv .venv
+	$(PYTHON) -m venv $(VENV)
 
-.venv/installed: setup.py constraints.txt | $(BIN)/pip
+$(VENV)/installed: setup.py $(CONSTRAINTS) | $(BIN)/pip
 	$(INSTALL) '.[app]'
 	@touch $@
 
-.venv/installed-dev: setup.py constraints.txt | $(BIN)/pip
+$(VENV)/installed-dev: setup.py $(CONSTRAINTS) | $(BIN)/pip
 	$(INSTALL) '.[dev]'
-	@touch $@ .venv/installed
+	@touch $@ $(VENV)/installed

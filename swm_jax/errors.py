@@ -59,6 +59,8 @@ def describe_fault(fault: Mapping[str, Any]) -> tuple[str, str | None]:
             message = "There is no such setting. Check its spelling, or remove it."
         case "too_long":
             message = f"Over the limit of {fault['ctx']['max_length']:,} entries. Give fewer."
+        case "too_short" if not fault["input"]:
+            message = "This is empty. Fill it in."
         case "tuple_type" | "list_type":
             message = f"Should be a list, but is {reprlib.repr(fault['input'])}."
         case "model_type":

@@ -10,7 +10,7 @@ from swm_jax.app import bodies
 from swm_jax.corpus.lookup import Markets
 from swm_jax.errors import SwmError, located
 from swm_jax.inference.social_world_model import SocialWorldModel
-from swm_jax.records.candidates import NewsPolicy
+from swm_jax.records.candidates import Cutoff, NewsPolicy
 from swm_jax.records.scenarios import Scenarios, Timeline
 from swm_jax.records.times import day_of
 from swm_jax.records.types import Query, State, Transition
@@ -37,7 +37,7 @@ class Answers:
 
     def forecast(self, body: bodies.ForecastBody) -> bodies.ForecastReply:
         with self._asking() as (swm, notes):
-            market, query = self._market(body)
+            market, query = self._market(body, body.news_cutoff)
             news = query.news if body.news is None else body.news
             policy = NewsPolicy(body.news_cutoff)
             f = swm.forecast(query.state, news, query.t, policy, point=body.point, level=body.level)
@@ -67,15 +67,19 @@ class Answers:
 
     def explain(self, body: bodies.ExplainBody) -> bodies.ExplainReply:
         with self._asking() as (swm, notes):
-            explanation = swm.explain(self._transition(body), NewsPolicy(body.news_cutoff))
+            explanation = swm.explain(
+                self._transition(body, body.news_cutoff), NewsPolicy(body.news_cutoff)
+            )
         return bodies.ExplainReply(**vars(explanation), notes=notes)
 
-    def _market(self, body: bodies.MarketBody) -> tuple[bodies.Market, Query]:
+    def _market(
+        self, body: bodies.MarketBody, cutoff: Cutoff = "target"
+    ) -> tuple[bodies.Market, Query]:
         if body.question and body.prices:
             state = State.daily(body.question, body.prices, rules=body.rules, day=body.date)
             query = Query.of(state, ())
             return _shown(query, None), query
-        transition = self._transition(body)
+        transition = self._transition(body, cutoff)
         return _shown(
             transition.query,
             transition.target.p if transition.target else None,
@@ -84,10 +88,12 @@ class Answers:
             invented=transition.teacher == INVENTED,
         ), transition.query
 
-    def _transition(self, body: bodies.MarketBody | bodies.ExplainBody) -> Transition:
+    def _transition(
+        self, body: bodies.MarketBody | bodies.ExplainBody, cutoff: Cutoff
+    ) -> Transition:
         if body.market_id not in self._markets.questions:
             raise SwmError("No such market is loaded. Search for another.", field="market_id")
-        return self._markets.transition(body.market_id, body.day)
+        return self._markets.transition(body.market_id, body.day, cutoff)
 
     @contextmanager
     def _asking(self) -> Iterator[tuple[SocialWorldModel, list[str]]]:
@@ -102,7 +108,7 @@ class Answers:
                 yield SocialWorldModel(swm.world_model, swm.attributor, swm.calibration), notes
         finally:
             log.handlers, log.propagate = before
-        notes += (record.getMessage() for record in kept.buffer)
+        notes += dict.fromkeys(record.getMessage() for record in kept.buffer)
 
 
 def _shown(query: Query, target: float | None, **loaded: Any) -> bodies.Market:

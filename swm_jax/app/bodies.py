@@ -18,6 +18,7 @@ from swm_jax.records.types import NewsItem
 
 MAX_ITEMS = 30  # Headlines or news items in one request.
 MAX_PRICES = 1000
+MAX_RULES = 20_000  # Characters. Each headline's prompt reads them again.
 MAX_FOUND = 50
 
 _PASTED = {"question": "Will the Ashholt bridge open this year?", "prices": [0.41, 0.44]}
@@ -40,10 +41,10 @@ class MarketBody(BaseModel):
     market_id: Id | None = Field(None, description="A loaded market. Or give question and prices.")
     day: Day | None = Field(None, description="Of its target, in UTC. By default the latest.")
     question: Text | None = None
-    prices: Annotated[Prices, Field(max_length=MAX_PRICES)] | None = Field(
+    prices: Annotated[Prices, Field(min_length=1, max_length=MAX_PRICES)] | None = Field(
         None, description=f"One a day, oldest first, from 0 to 1. At most {MAX_PRICES}."
     )
-    rules: str = Field("", description="How a pasted market resolves.")
+    rules: str = Field("", max_length=MAX_RULES, description="How a pasted market resolves.")
     date: Day | None = Field(None, description="Of its last price. By default today, in UTC.")
     point: Point = Field("mean", description="The mean suits a trade, and the median MASE.")
     level: Level = Field(DEFAULT_LEVEL, description="Of a calibration's intervals.")

@@ -24,6 +24,7 @@ from swm_jax.errors import SwmError, describe_fault
 MAX_QUEUE = 32  # Requests for the models, the running one included.
 STATIC = Path(__file__).with_name("static")
 
+_NOT_JSON = "Send one JSON object in UTF-8, with Content-Type: application/json."
 _REFUSALS: dict[int | str, dict[str, Any]] = {
     status: {"model": bodies.Fault, "description": description}
     for status, description in {
@@ -40,14 +41,18 @@ class Queue:
 
     def __init__(self) -> None:
         self._thread = ThreadPoolExecutor(1, "models")
+        self._turn = asyncio.Lock()
         self._length = 0
 
-    async def answer(self, work: Callable[[Any], Any], body: Any) -> Response:
+    async def answer(self, request: Request, work: Callable[[Any], Any], body: Any) -> Response:
         if self._length >= MAX_QUEUE:
             return refusal(429, "The models are busy. Try again shortly.", {"Retry-After": "2"})
         self._length += 1
         try:
-            return reply(await asyncio.wrap_future(self._thread.submit(work, body)))
+            async with self._turn:
+                if await request.is_disconnected():
+                    return refusal(408, "Nobody waited for this.")
+                return reply(await asyncio.wrap_future(self._thread.submit(work, body)))
         finally:
             self._length -= 1
 
@@ -88,19 +93,19 @@ def _api(answers: Answers) -> APIRouter:
     queue = Queue()
 
     @api.post("/forecast", response_model=bodies.ForecastReply)
-    async def forecast(body: bodies.ForecastBody) -> Response:
+    async def forecast(body: bodies.ForecastBody, request: Request) -> Response:
         """The next price, with each news item's weight and effect."""
-        return await queue.answer(answers.forecast, body)
+        return await queue.answer(request, answers.forecast, body)
 
     @api.post("/simulate", response_model=bodies.SimulateReply)
-    async def simulate(body: bodies.SimulateBody) -> Response:
+    async def simulate(body: bodies.SimulateBody, request: Request) -> Response:
         """The path after each hypothetical headline or timeline, beside the path with no news."""
-        return await queue.answer(answers.simulate, body)
+        return await queue.answer(request, answers.simulate, body)
 
     @api.post("/explain", response_model=bodies.ExplainReply)
-    async def explain(body: bodies.ExplainBody) -> Response:
+    async def explain(body: bodies.ExplainBody, request: Request) -> Response:
         """The news behind a loaded market's past move, or why nothing explains it."""
-        return await queue.answer(answers.explain, body)
+        return await queue.answer(request, answers.explain, body)
 
     @api.get("/markets", response_model=bodies.Found)
     def markets(q: Annotated[str, Query(max_length=200)] = "") -> Response:
@@ -117,11 +122,13 @@ def _api(answers: Answers) -> APIRouter:
 
 async def _explained(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
+        if error.status_code == 400:  # FastAPI's, for a body that it cannot decode.
+            return refusal(422, _NOT_JSON)
         return refusal(error.status_code, f"{error.detail}. See /docs.", dict(error.headers or {}))
     if isinstance(error, RequestValidationError):
         fault = error.errors()[0]
         if fault["type"] == "json_invalid" or not isinstance(error.body, dict | None):
-            return refusal(422, "Send one JSON object, with Content-Type: application/json.")
+            return refusal(422, _NOT_JSON)
         return reply(bodies.Fault(*describe_fault(fault | {"loc": fault["loc"][1:]})), 422)
     assert isinstance(error, SwmError)
     return reply(bodies.Fault(error.message, error.field), 422)  # Its file is the server's secret.

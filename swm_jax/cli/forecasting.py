@@ -143,8 +143,8 @@ def explain(
     from swm_jax.corpus.lookup import open_markets
     from swm_jax.records.candidates import NewsPolicy
 
-    with open_markets(records or (), corpus, news_cutoff) as markets:
-        transition = markets.transition(markets.find(market), day)
+    with open_markets(records or (), corpus) as markets:
+        transition = markets.transition(markets.find(market), day, news_cutoff)
     from swm_jax.inference.social_world_model import SocialWorldModel
 
     swm = SocialWorldModel.load(world_model, attributor, template)

@@ -88,7 +88,7 @@ def _stopping_on_ctrl_c() -> Iterator[None]:
     except BaseException as error:
         if not pressed and getattr(error, "code", None) != 130:
             raise
-        print("Stopped. Long work continues if you run the same command again.", file=sys.stderr)
+        print("Stopped. Any long job keeps its progress for the next run.", file=sys.stderr)
         sys.exit(130)
     finally:
         sys.unraisablehook = hook

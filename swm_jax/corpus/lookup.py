@@ -27,7 +27,7 @@ class Markets(ABC):
     def days(self, market_id: str) -> list[date]: ...
 
     @abstractmethod
-    def _transition(self, market_id: str, day: date) -> Transition: ...
+    def _transition(self, market_id: str, day: date, cutoff: Cutoff) -> Transition: ...
 
     def search(self, text: str) -> list[str]:
         """The market with this id, or else those whose question has all of these words."""
@@ -53,8 +53,10 @@ class Markets(ABC):
             )
         return found[0]
 
-    def transition(self, market_id: str, day: date | None = None) -> Transition:
-        """By default, the latest."""
+    def transition(
+        self, market_id: str, day: date | None = None, cutoff: Cutoff = "target"
+    ) -> Transition:
+        """By default, the latest. A corpus picks its news from before `cutoff`."""
         days = self.days(market_id)
         if not days:
             raise SwmError("This market has too few daily prices. Choose another.", field="market")
@@ -64,12 +66,12 @@ class Markets(ABC):
                 f"This market has no transition on {day}. Near it: {', '.join(map(str, nearest))}.",
                 field="day",
             )
-        return self._transition(market_id, day or days[-1])
+        return self._transition(market_id, day or days[-1], cutoff)
 
 
 @contextmanager
 def open_markets(
-    records: Sequence[Location] = (), corpus: Location | None = None, cutoff: Cutoff = "target"
+    records: Sequence[Location] = (), corpus: Location | None = None
 ) -> Iterator[Markets]:
     if corpus is None:
         yield _InRecords(records)
@@ -77,7 +79,7 @@ def open_markets(
     if records:
         raise SwmError("Give either records or --corpus, not both.")
     with open_corpus(corpus) as opened:
-        yield _InCorpus(opened, cutoff)
+        yield _InCorpus(opened)
 
 
 class _InRecords(Markets):
@@ -91,37 +93,31 @@ class _InRecords(Markets):
     def days(self, market_id: str) -> list[date]:
         return sorted(self._transitions[market_id])
 
-    def _transition(self, market_id: str, day: date) -> Transition:
+    def _transition(self, market_id: str, day: date, cutoff: Cutoff) -> Transition:
         return self._transitions[market_id][day]
 
 
 class _InCorpus(Markets):
     """As `swm build` would write them, with --days every and --days latest."""
 
-    def __init__(self, corpus: Corpus, cutoff: Cutoff) -> None:
+    def __init__(self, corpus: Corpus) -> None:
         self._corpus = corpus
         self._markets = {market.market_id: market for market in corpus.markets()}
         self.questions = {key: market.question for key, market in self._markets.items()}
-        self._settings = [
-            BuildSettings(days=days, news_cutoff=cutoff).for_corpus(corpus)
-            for days in ("latest", "every")
-        ]
+        self._latest = BuildSettings(days="latest").for_corpus(corpus)
 
     def days(self, market_id: str) -> list[date]:
-        return sorted(self._days(market_id))
+        return sorted(self._days(market_id, self._latest))
 
-    def _transition(self, market_id: str, day: date) -> Transition:
-        market, chosen, settings = (
-            self._markets[market_id],
-            self._days(market_id)[day],
-            self._settings[0],
-        )
+    def _transition(self, market_id: str, day: date, cutoff: Cutoff) -> Transition:
+        settings = self._latest.model_copy(update={"news_cutoff": cutoff})
+        market, chosen = self._markets[market_id], self._days(market_id, settings)[day]
         news = self._index.candidates(market.question, chosen.news, settings.max_news)
         return transition_of(market, chosen, news, settings)
 
-    def _days(self, market_id: str) -> dict[date, Day]:
-        market = self._markets[market_id]
-        days = (select_days(self._corpus, market, each, Counter()) for each in self._settings)
+    def _days(self, market_id: str, latest: BuildSettings) -> dict[date, Day]:
+        market, every = self._markets[market_id], latest.model_copy(update={"days": "every"})
+        days = (select_days(self._corpus, market, each, Counter()) for each in (latest, every))
         return {day_of(day.t): day for some in days for day in some}
 
     @cached_property

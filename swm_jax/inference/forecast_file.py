@@ -48,7 +48,7 @@ def forecast_file(
         raise SwmError("--calibration and --point need --attributor, in place of --posterior.")
     check_reading(point, level)
     check_output(out, [local_file(file) for file in (records, calibration) if file])
-    total, sampling = check_records(records, posterior)
+    total, sampling = _check_records(records, posterior)
     out.parent.mkdir(parents=True, exist_ok=True)
     swm = SocialWorldModel.load(world_model, attributor, template, cache, calibration)
     job = (sha256(local_file(records)), swm.identities, policy, swm.calibration, point, level)
@@ -89,7 +89,7 @@ def forecast_file(
     return total
 
 
-def check_records(records: Location, posterior: bool) -> tuple[int, Sampling]:
+def _check_records(records: Location, posterior: bool) -> tuple[int, Sampling]:
     """Reads the whole file before any slow work, and counts the rows to come."""
     total, unlabelled, sampling = 0, [], SamplingTally()
     for line, transition in unique_transitions(records):

@@ -14,7 +14,7 @@ from swm_jax.records.types import State
 
 NO_NEWS = "no news"
 MAX_DAYS = 60
-MAX_ITEMS = 30  # On one day.
+MAX_ON_A_DAY = 30
 MAX_PATHS = 1000
 
 Timeline = Mapping[int, tuple[str, ...]]  # Headlines by day. Day 1 follows the last price.
@@ -51,7 +51,9 @@ def _not_reserved(name: Any) -> Any:
     return name
 
 
-Headlines = Annotated[tuple[Text, ...], BeforeValidator(_as_headlines), Field(max_length=MAX_ITEMS)]
+Headlines = Annotated[
+    tuple[Text, ...], BeforeValidator(_as_headlines), Field(max_length=MAX_ON_A_DAY)
+]
 Days = Annotated[dict[int, Headlines], BeforeValidator(_as_days), Field(max_length=MAX_DAYS)]
 Timelines = dict[Annotated[Text, BeforeValidator(_not_reserved)], Days]
 

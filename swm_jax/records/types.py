@@ -89,6 +89,8 @@ class State(BaseModel):
     ) -> Self:
         """From one price a day, oldest first. The last is at 00:00 UTC on `day`, or today."""
         prices = list(prices)
+        if day and not 1980 <= day.year < 2900:
+            raise SwmError(f"{day} is too far off. Check the year.", field="date")
         start = midnight(day or datetime.now(UTC)) - (len(prices) - 1) * DAY
         history = [{"t": start + i * DAY, "p": p} for i, p in enumerate(prices)]
         with located():

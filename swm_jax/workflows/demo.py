@@ -9,11 +9,11 @@ from typing import Any
 from swm_jax.calibration.fitting import MIN_CASES
 from swm_jax.evaluation.controls import shuffle_news
 from swm_jax.evaluation.scores import evaluate
-from swm_jax.inference.forecast_file import check_records, forecast_file
+from swm_jax.inference.forecast_file import forecast_file
 from swm_jax.inference.simulations import Simulation
 from swm_jax.inference.social_world_model import SocialWorldModel
 from swm_jax.records.split_files import find_splits
-from swm_jax.records.transitions import read_transitions, write_transitions
+from swm_jax.records.transitions import read_transitions, unique_transitions, write_transitions
 from swm_jax.records.types import State, Transition
 from swm_jax.training.config_files import load_config
 from swm_jax.training.loop import train
@@ -53,8 +53,8 @@ def run_demo(
         log.info("Inventing markets, prices and news in %s. None of it is real.", data)
         for split, transitions in invent_world().items():
             write_transitions(data / f"{split}.jsonl", transitions)
-    train_files, valid_files, (test_file, *_) = find_splits(data).values()
-    check_records(test_file, posterior=False)
+    train_files, valid_files, test_files = find_splits(data).values()
+    test = [transition for file in test_files for _, transition in unique_transitions(file)]
 
     settings: dict[str, Any] = {
         "data.train": [*map(str, train_files)],
@@ -80,10 +80,9 @@ def run_demo(
         forecast_file(records, predictions, world_model, attributor)
         return evaluate(predictions)
 
-    test = list(read_transitions(test_file))
     write_transitions(folder.markets, test)
     write_transitions(out / "shuffled" / "test.jsonl", shuffle_news(test))
-    scores = score(test_file, out / "predictions.jsonl")
+    scores = score(folder.markets if test_files[1:] else test_files[0], out / "predictions.jsonl")
     shuffled = score(out / "shuffled" / "test.jsonl", out / "shuffled" / "predictions.jsonl")
 
     example = next((transition for transition in test if transition.news), test[0])

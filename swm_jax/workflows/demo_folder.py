@@ -26,7 +26,7 @@ class DemoFolder:
 
     @property
     def markets(self) -> Path:
-        """A copy of the test records, which may have come from another folder."""
+        """A copy of all test records, which may have come from another folder."""
         return self.path / "markets.jsonl"
 
     def check(self) -> None:

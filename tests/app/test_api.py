@@ -82,7 +82,9 @@ def test_odd_text_comes_back_whole(url):
         ("simulate", PASTED | {"news": [" "]}, "news[0]", "empty"),
         ("simulate", PASTED | {"days": 61}, "days", "60"),
         ("simulate", PASTED | {"date": "1/2/26"}, "date", "as 2025-11-30"),
-        ("simulate", PASTED | {"date": "2999-12-31", "days": 9}, "t", "too large"),
+        ("simulate", PASTED | {"date": "0001-01-01"}, "date", "Check the year"),
+        ("simulate", PASTED | {"prices": []}, "prices", "empty"),
+        ("simulate", PASTED | {"rules": "x" * 20_001}, "rules", "20000"),
         ("simulate", PASTED | {"question": "Why? " * 999}, "question", "no room"),
         ("simulate", PASTED | {"headline": "x"}, "headline", "spelling"),
         ("forecast", PASTED | {"news": [item("x")] * 31}, "news", "limit of 30"),
@@ -103,7 +105,7 @@ def test_a_mistake_gets_422_and_its_field(url, route, body, field, words):
 @pytest.mark.parametrize("kind", ["application/json", "text/plain"])
 def test_a_body_that_is_no_object_is_refused(url, body, kind):
     response = requests.post(f"{url}api/simulate", body, headers={"Content-Type": kind})
-    assert response.status_code in (400, 422)
+    assert response.status_code == 422
     assert response.json()["error"]
 
 
@@ -134,6 +136,18 @@ def test_a_full_queue_is_refused_and_the_rest_get_one_clients_answers(url, gate)
     alone = [ask(i).text for i in range(4)]
     assert len(set(alone)) == 4
     assert sum(f.result().text == alone[i % 4] for i, f in enumerate(asked)) == MAX_QUEUE
+
+
+def test_an_abandoned_request_is_skipped(url, models, gate, monkeypatch):
+    asked, outputs = [], models.attributor.outputs
+    monkeypatch.setattr(models.attributor, "outputs", lambda *x: asked.append(x) or outputs(*x))
+    for _ in range(3):  # The first is running, and the others wait.
+        with pytest.raises(requests.Timeout):
+            requests.post(f"{url}api/simulate", json=PASTED, timeout=(30, 0.3))
+    requests.get(f"{url}health")
+    gate.set()
+    post(url, "simulate", **PASTED)
+    assert len(asked) <= 2
 
 
 @pytest.mark.parametrize(

@@ -141,7 +141,20 @@ def test_the_waiting_empty_and_error_states(visit, url, gate):
     assert "It went to" not in settled(page)
     page.goto(f"{url}#market_id=absent")
     expect(page.get_by_role("alert")).to_contain_text("No such market")
-    expect(page.locator("#result")).to_be_hidden()
+    expect(page.locator("#chart")).to_be_hidden()
+
+
+def test_a_refused_what_if_can_be_mended(visit, url):
+    page = visit(url, PASTED | {"news": "First", "days": 90})
+    expect(page.get_by_role("alert")).to_contain_text("days")
+    page.fill("#days", "2")
+    page.press("#days", "Enter")
+    expect(page.locator("#chart g.c0")).to_be_visible()
+    page.fill("#headlines", "Many\n" * 31)
+    page.press("#days", "Enter")
+    expect(page.get_by_role("alert")).to_contain_text("limit of 30")
+    expect(page.locator("#chart g.history")).to_be_visible()
+    expect(page.locator("#chart g.c0")).to_have_count(0)
 
 
 def test_a_phone_in_dark_mode(visit, url):

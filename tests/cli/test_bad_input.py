@@ -152,7 +152,7 @@ def test_a_disk_that_fills(swm, line, tmp_path, name):
 @pytest.mark.parametrize("name", sorted(WRITERS.keys() - {"import", "collect"}))
 def test_ctrl_c_as_the_first_output_is_finished(swm, line, tmp_path, monkeypatch, name):
     monkeypatch.setattr(Path, "replace", lambda *_: signal.default_int_handler(signal.SIGINT, None))
-    assert swm(*line(WRITERS[name]), code=130).endswith("the same command again.\n")
+    assert swm(*line(WRITERS[name]), code=130).endswith("for the next run.\n")
     assert not files_in(tmp_path / "out")
 
 

@@ -101,7 +101,13 @@ def test_running_out_of_device_memory_gets_one_message(swm, monkeypatch):
 
 
 def test_demo_on_a_folder_of_records(swm, backbone, data, tmp_path):
-    output = swm("demo", "--data", data, "--out", tmp_path, *flags(backbone))
+    own, test = tmp_path / "own", read_lines(data / "test.jsonl")
+    own.mkdir()
+    write_lines(own / "train.jsonl", record(attributions=...))
+    write_lines(own / "train.labelled.jsonl", *read_lines(data / "train.jsonl"))
+    write_lines(own / "test_a.jsonl", *test[:5])
+    write_lines(own / "test_b.jsonl", *test[5:])
+    output = swm("demo", "--data", own, "--out", tmp_path, *flags(backbone))
     assert len(read_lines(tmp_path / "predictions.jsonl")) == 20
     assert "persistence" in output
     assert "What if" in output

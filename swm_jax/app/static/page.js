@@ -1,18 +1,19 @@
 // The view lives in the address's fragment, so a link reproduces it and Back undoes a step.
 
-import { $, showResult } from "./result.js";
+import { $, showFormAlone, showResult } from "./result.js";
 
 const PASTED = ["question", "prices", "date", "rules"];
 const TYPING_MS = 200;
 
 let loaded = null;
 let shown = {}; // The market on the page, and its answers that no headline changes.
-let latestView = 0, latestSearch = 0, typing = 0;
+let asking = new AbortController(); // For the latest view. The server skips what is abandoned.
+let latestSearch = 0, typing = 0, picking = 0;
 
-async function call(route, body) {
+async function call(route, body, signal) {
   const token = sessionStorage.getItem("token");
   const headers = { "Content-Type": "application/json", ...(token && { Authorization: `Bearer ${token}` }) };
-  const request = { headers, ...(body && { method: "POST", body: JSON.stringify(body) }) };
+  const request = { headers, signal, ...(body && { method: "POST", body: JSON.stringify(body) }) };
   const response = await fetch(`api/${route}`, request).catch(() => {
     throw new Error("The server does not answer. Check that it is running, and try again.");
   });
@@ -56,42 +57,44 @@ function fillForms() {
   $("days").value = view.get("days") ?? $("days").defaultValue;
 }
 
-async function answersFor(view) {
+async function answersFor(view, signal) {
   const asked = marketOf(view);
   const days = view.get("days") ?? $("days").defaultValue;
-  const simulation = await call("simulate", { ...asked, news: view.getAll("news"), days });
+  const simulation = await call("simulate", { ...asked, news: view.getAll("news"), days }, signal);
   const { market_id, day, target } = simulation.market;
   // With its day spelled out, a link shows the same tomorrow.
   const date = new Date(1000 * simulation.market.history.at(-1).t).toISOString().slice(0, 10);
   const market = market_id === null ? { ...asked, date } : { market_id, day };
   const key = JSON.stringify(market);
   if (key === shown.key) return { ...shown, simulation };
-  const forecast = loaded.attributor && market_id !== null ? await call("forecast", market) : null;
-  const explanation = forecast && target.p !== null ? await call("explain", market) : null;
+  const forecast = loaded.attributor && market_id !== null ? await call("forecast", market, signal) : null;
+  const explanation = forecast && target.p !== null ? await call("explain", market, signal) : null;
   return { key, market, simulation, forecast, explanation };
 }
 
 async function showView() {
-  const view = currentView(), mine = ++latestView;
+  clearTimeout(picking);
+  asking.abort();
+  const view = currentView(), { signal } = (asking = new AbortController());
   const chosen = view.has("market_id") || view.has("question");
   $("empty").hidden = chosen;
   $("result").ariaBusy = chosen;
   report({ status: chosen ? "Working…" : "" });
   if (!chosen) return void ($("result").hidden = true);
   try {
-    const answers = await answersFor(view);
-    if (mine !== latestView) return;
+    const answers = await answersFor(view, signal);
+    if (signal.aborted) return;
     shown = answers;
     for (const [key, value] of Object.entries(shown.market)) view.set(key, value);
     history.replaceState(null, "", `#${view}`);
     showResult(shown.simulation, shown.forecast, shown.explanation);
     report();
   } catch (error) {
-    if (mine !== latestView) return;
-    // Another market's answers would pass for this one's.
+    if (signal.aborted) return;
+    // Earlier answers would pass for these. The headlines stay, since the fault may be in them.
     const same = Object.entries(marketOf(view)).every(([key, value]) => shown.market?.[key] === value);
-    $("result").hidden ||= !same;
-    $("what-ifs").hidden = true;
+    if (same) showResult({ ...shown.simulation, simulations: [] }, shown.forecast, shown.explanation);
+    else showFormAlone();
     report({ error: error.message });
   }
   $("result").ariaBusy = false;
@@ -129,30 +132,31 @@ const reporting = (action) => async (event) => {
 };
 const on = (target, type, action) => target.addEventListener(type, reporting(action));
 
-function afterTyping(action) {
-  clearTimeout(typing);
-  typing = setTimeout(reporting(action), TYPING_MS);
+// Arrow keys pass over many choices on the way to one.
+function pick(market) {
+  clearTimeout(picking);
+  picking = setTimeout(() => go(market), TYPING_MS);
 }
 
 on($("token-form"), "submit", () => {
   sessionStorage.setItem("token", $("token").value.replace(/[^!-~]/g, ""));
   return start();
 });
-on($("search"), "input", () => afterTyping(search));
+on($("search"), "input", () => {
+  clearTimeout(typing);
+  typing = setTimeout(reporting(search), TYPING_MS);
+});
 on($("search-form"), "submit", async () => {
   await search();
   if ($("found").length) go({ market_id: ($("found").value = $("found").options[0].value) });
 });
-on($("found"), "change", () => {
-  const market_id = $("found").value;
-  afterTyping(() => go({ market_id })); // Arrow keys pass over many.
-});
+on($("found"), "change", () => pick({ market_id: $("found").value }));
 on($("paste-form"), "submit", () => {
   $("found").value = null;
   go(Object.fromEntries(PASTED.map((key) => [key, $(key).value])));
 });
-on($("day"), "change", () => go({ ...shown.market, day: $("day").value }));
-on($("what-if-form"), "submit", () => go(shown.market));
+on($("day"), "change", () => pick({ market_id: shown.market.market_id, day: $("day").value }));
+on($("what-if-form"), "submit", () => go(marketOf(currentView())));
 on($("headlines"), "keydown", (event) => {
   if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) $("what-if-form").requestSubmit();
 });

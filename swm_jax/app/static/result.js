@@ -86,12 +86,18 @@ function showNews(forecast, explanation) {
 }
 
 let series = [];
-const redraw = () => series.length && !$("result").hidden && drawChart($("chart"), series);
+const redraw = () => series.length && $("chart").clientWidth && drawChart($("chart"), series);
 new ResizeObserver(redraw).observe($("chart"));
+
+export function showFormAlone() {
+  $("result").hidden = false;
+  $("result").className = "failed";
+}
 
 export function showResult(simulation, forecast, explanation) {
   const { market } = simulation;
   $("result").hidden = false;
+  $("result").className = "";
   $("title").textContent = market.question;
   $("invented").hidden = !market.invented;
   $("day-field").hidden = $("news-section").hidden = market.market_id === null;
