@@ -39,7 +39,7 @@ setup(
         "requests>=2.33",
         "rich>=15.0",
         "safetensors>=0.8",
-        "scipy>=1.14",
+        "scipy>=1.15",
         "tenacity>=9.1.2",
         "tensorboardX>=2.6.5",
         "tokenizers>=0.23.3,<1",  # 1.0 has another API, which transformers does not use yet.

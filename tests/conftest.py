@@ -1,5 +1,6 @@
 import logging
 import os
+import signal
 import tempfile
 
 import hypothesis
@@ -11,6 +12,9 @@ hypothesis.settings.register_profile(
     "quick", max_examples=100, deadline=None, derandomize=True, suppress_health_check=["too_slow"]
 )
 hypothesis.settings.load_profile("quick")
+
+# A shell's background job ignores Ctrl-C, and its children inherit that. A handler they do not.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # A cache of compiled programs for this run alone, which the commands that tests start share.
 COMPILED = tempfile.TemporaryDirectory()

@@ -160,7 +160,6 @@ def test_ctrl_c_that_a_library_drops_or_disguises():
     program = """
 import signal, sys, time, typer
 from swm_jax.cli.runner import run
-signal.signal(signal.SIGINT, signal.default_int_handler)
 class Dropping:
     def __del__(self):
         signal.raise_signal(signal.SIGINT)

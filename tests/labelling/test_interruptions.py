@@ -32,12 +32,7 @@ def start(folder, server, *flags):
         write_transitions(records, invent_world()["valid"])
     command = [sys.executable, ROOT / "scripts/label_posterior.py", records, "--overwrite"]
     command += ["--model", "m", "--base-url", server.url, f"--concurrency={CONCURRENCY}", *flags]
-    # A shell's background job ignores Ctrl-C, and its children inherit that. A handler they do not.
-    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        return subprocess.Popen(command)
-    finally:
-        signal.signal(signal.SIGINT, earlier)
+    return subprocess.Popen(command)
 
 
 def output(folder):
