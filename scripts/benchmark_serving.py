@@ -1,6 +1,6 @@
 """`swm serve` with the demo's models: one client's wait, then 16 clients' answers and the memory.
 
-python scripts/benchmark_serving.py runs/demo
+python scripts/benchmark_serving.py runs/demo [SECONDS]
 """
 
 import statistics
@@ -17,7 +17,7 @@ import requests
 
 from swm_jax.workflows.invented_world import TOPICS
 
-CLIENTS, SECONDS, WHAT_IFS = 16, 60, 50
+CLIENTS, WHAT_IFS = 16, 50
 
 Call = tuple[str, dict]
 
@@ -39,7 +39,7 @@ class Client(threading.local):
         return self.session.post(f"{self.url}api/{call[0]}", json=call[1])
 
 
-def measure(client: Client, server: psutil.Process) -> None:
+def measure(client: Client, server: psutil.Process, seconds: float) -> None:
     calls = [what_if(i) for i in range(WHAT_IFS)]
     markets = client.session.get(f"{client.url}api/markets").json()["markets"]
     calls += [(r, {"market_id": m["market_id"]}) for m in markets for r in ("forecast", "explain")]
@@ -53,7 +53,7 @@ def measure(client: Client, server: psutil.Process) -> None:
         f"A what-if of five headlines: median {statistics.median(waits[:WHAT_IFS]):.0f} ms, "
         f"first {waits[0]:.0f} ms, slowest of {WHAT_IFS} {max(waits[:WHAT_IFS]):.0f} ms."
     )
-    end, turns = time.monotonic() + SECONDS, count()
+    end, turns = time.monotonic() + seconds, count()
 
     def keep_asking() -> list[tuple[int, bool]]:
         outcomes = []
@@ -68,19 +68,19 @@ def measure(client: Client, server: psutil.Process) -> None:
         while wait(running, timeout=10).not_done:
             memory.append(server.memory_info().rss >> 20)
     statuses, same = zip(*chain.from_iterable(f.result() for f in running), strict=True)
-    print(f"{CLIENTS} clients for {SECONDS} s: {len(same)} answers, {sum(same)} as one client's.")
+    print(f"{CLIENTS} clients for {seconds:g} s: {len(same)} answers, {sum(same)} as one client's.")
     print(f"By status: {dict(Counter(statuses))}. MiB, every 10 s: {memory}.")
 
 
-def main(folder: str) -> None:
+def main(folder: str = "runs/demo", seconds: str = "60") -> None:
     command = [sys.executable, "-m", "swm_jax", "serve", folder, "--port=0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
             if server.stdout and (line := server.stdout.readline()):
-                measure(Client(line.split()[-1]), psutil.Process(server.pid))
+                measure(Client(line.split()[-1]), psutil.Process(server.pid), float(seconds))
         finally:
             server.terminate()
 
 
 if __name__ == "__main__":
-    main(sys.argv[1] if sys.argv[1:] else "runs/demo")
+    main(*sys.argv[1:])
