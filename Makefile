@@ -3,20 +3,24 @@ VENV ?= .venv
 CONSTRAINTS ?= constraints.txt
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install --quiet --constraint $(CONSTRAINTS) --editable
+PYTEST := $(BIN)/pytest --numprocesses=logical --maxprocesses=4 --dist=loadfile
 
-.PHONY: demo test lint install constraints test-lowest
+.PHONY: demo test test-slow lint install constraints test-lowest
 
 demo: $(VENV)/installed
 	$(BIN)/swm demo
 
 test: $(VENV)/installed-dev
-	$(BIN)/pytest --numprocesses=logical --maxprocesses=4 --dist=loadfile
+	$(PYTEST) -m 'not slow'
+
+test-slow: $(VENV)/installed-dev
+	$(PYTEST) -m slow
 
 # Every dependency at its lower bound.
 test-lowest:
 	mkdir -p build
 	grep -oE '[A-Za-z0-9_-]+>=[0-9.]+' setup.py | sed 's/>=/==/' > build/lowest.txt
-	$(MAKE) test VENV=build/lowest CONSTRAINTS=build/lowest.txt
+	$(MAKE) test test-slow VENV=build/lowest CONSTRAINTS=build/lowest.txt
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
@@ -26,7 +30,7 @@ lint: $(VENV)/installed-dev
 
 install: $(VENV)/installed
 
-# To upgrade: remove .venv, empty the file, and run `make test lint constraints`.
+# To upgrade: remove .venv, empty the file, and run `make test test-slow lint constraints`.
 constraints: $(VENV)/installed-dev
 	echo '# The versions that the tests ran with, on Linux. `make constraints` writes this.' > $@.txt
 	$(BIN)/pip freeze --exclude-editable | sed 's/+.*//' >> $@.txt

@@ -53,6 +53,7 @@ def planted(count, seed, in_news):
 
 
 @pytest.mark.parametrize("name", SETTINGS)
+@pytest.mark.slow
 def test_it_learns_a_planted_signal(name, backbone, tmp_path):
     train, valid, test = (
         [
@@ -70,6 +71,7 @@ def test_it_learns_a_planted_signal(name, backbone, tmp_path):
 
 
 @pytest.mark.parametrize("name", SETTINGS)
+@pytest.mark.slow
 def test_a_forecast_is_the_same_alone_and_among_altered_rows(name, backbone, tmp_path):
     """The rows overlap, so each one's history holds the targets of those before it."""
     prices = np.random.default_rng(0).uniform(0.2, 0.8, 20).round(2).tolist()

@@ -46,6 +46,7 @@ def test_the_three_forecasters_agree_and_only_two_share(backbone, data):
     ("task", "settings"),
     [("attributor_step", {"remat": False}), ("world_model_step", {"lora_rank": 2})],
 )
+@pytest.mark.slow
 def test_three_steps_equal_pytorchs(backbone, data, task, settings):
     setup, rounds = prepared(task, backbone, data, **settings)
     sides = ours.Trainer(setup), peers.PairTrainer(setup)
@@ -53,6 +54,7 @@ def test_three_steps_equal_pytorchs(backbone, data, task, settings):
         np.testing.assert_allclose(*(side.run(step)[0] for side in sides), rtol=2e-4)
 
 
+@pytest.mark.slow
 def test_sides_that_disagree_are_not_timed(backbone, data, monkeypatch):
     setup, (check, *_) = prepared("forecast", backbone, data, layers=1)
     monkeypatch.setitem(race.TOLERANCES, "float32", 0.0)
@@ -67,6 +69,7 @@ def test_what_counts_as_disagreement(backbone, data, wrong):
         race.disagreement(setup, np.array(wrong), np.array([1.0, 2.0]))
 
 
+@pytest.mark.slow
 def test_the_script_on_random_weights(backbone, data):
     command = [sys.executable, ROOT / "scripts/benchmark.py", data / "test.jsonl", "--json"]
     command += ["--backbone", backbone, "--random-weights=Qwen/Qwen3-0.6B", "--layers=1"]

@@ -37,6 +37,7 @@ def test_the_papers_command_says_how_to_get_its_data(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_the_training_script_on_a_terminal(backbone, data, tmp_path):
     command = [sys.executable, ROOT / "scripts/train.py", "--config", "wm_small", *flags(backbone)]
     command += ["--config.data.train", data / "train.jsonl"]

@@ -19,6 +19,7 @@ def clustered(rng, events=100):
     return move / 10, (move + error) / 20, (move + 2 * other) / 30, event
 
 
+@pytest.mark.slow
 def test_95_percent_intervals_cover_and_those_that_ignore_events_do_not(monkeypatch):
     monkeypatch.setattr(intervals, "RESAMPLES", 500)
     rng = np.random.default_rng(0)

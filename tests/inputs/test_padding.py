@@ -32,6 +32,7 @@ def tokenizer():
     ("name", "devices"),
     [("wm_8b", 8), ("attributor_8b", 8), ("wm_small", 1), ("attributor_small", 1)],
 )
+@pytest.mark.slow
 def test_a_training_run(tokenizer, name, devices):
     config = load_config(name, {f"data.{s}": str(DATA / f"{s}.jsonl") for s in ("train", "valid")})
     course = make_course(config, read_splits(config.data), tokenizer)
@@ -46,6 +47,7 @@ def test_a_training_run(tokenizer, name, devices):
 
 
 @pytest.mark.parametrize("devices", [1, 8])
+@pytest.mark.slow
 def test_a_forecast(tokenizer, devices):
     config = load_config("attributor_8b")
     encoder = PromptEncoder(tokenizer, config.prompt, config.kind)

@@ -68,6 +68,7 @@ def test_a_base_model(tmp_path, backbone):
     assert label(tmp_path, backbone)[0].scores == pytest.approx(probabilities, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_real_weights(tmp_path):
     try:
         ModelFolder(SMOL)

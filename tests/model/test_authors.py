@@ -65,6 +65,7 @@ def test_they_run_with_a_template_and_say_so_without(swm, saved, world_model, tm
     assert "their own wording" in swm(*command, world_model, code=2)
 
 
+@pytest.mark.slow
 def test_they_train_further_with_their_head_and_a_warning(saved, data, tmp_path, caplog):
     model = train(tiny_config("wm_small", saved[0], data, max_steps=1), tmp_path / "run")
     assert "Give it with --template" in caplog.text

@@ -76,6 +76,7 @@ def test_bf16_is_near_fp32(backbone):
     assert 1e-4 < np.linalg.norm(rounded - exact) / np.linalg.norm(exact) < 3e-2
 
 
+@pytest.mark.slow
 def test_real_weights_and_tokenizer():
     try:
         folder = ModelFolder(SMOL)

@@ -183,6 +183,7 @@ def test_a_half_deleted_checkpoint_is_passed_over(backbone, data, world_model, t
 
 
 @pytest.mark.parametrize("name", ["wm_small", "attributor_small"])
+@pytest.mark.slow
 def test_bf16_follows_the_fp32_loss_curve(backbone, data, tmp_path, name):
     curves = []
     for dtype in ("float32", "bfloat16"):

@@ -44,6 +44,7 @@ def test_the_comparison_fails_if_one_devices_rows_are_dropped(backbone, one_devi
 
 
 @pytest.mark.parametrize(("processes", "devices"), [(1, 8), (2, 2)])
+@pytest.mark.slow
 def test_more_devices_and_processes(backbone, one_device, tmp_path, processes, devices):
     command = [sys.executable, "-m", "tests.training.steps", backbone, tmp_path]
     address = f"127.0.0.1:{free_port()}"

@@ -46,6 +46,7 @@ def wm_8b(tmp_path_factory):
     return result, [(op, dtype, math.prod(map(int, dims.split(",")))) for dtype, dims, op in found]
 
 
+@pytest.mark.slow
 def test_the_8b_world_model_fits_eight_devices(wm_8b):
     result, _ = wm_8b
     assert (result["parameters"], result["devices"]) == (PARAMETERS, 8)
@@ -67,6 +68,7 @@ def test_the_8b_step_gathers_in_bf16_and_never_holds_the_whole_model(wm_8b):
     assert max(size for *_, size in operations) == 35 * 4096 * 4096
 
 
+@pytest.mark.slow
 def test_the_8b_attributor_fits_eight_devices(data, tmp_path):
     files = [f"--config.data.{split}={data / split}.jsonl" for split in ("train", "valid")]
     result = plan(tmp_path, "--config", "attributor_8b", *files)
@@ -74,6 +76,7 @@ def test_the_8b_attributor_fits_eight_devices(data, tmp_path):
     assert (result["steps"], result["tokens_estimated"]) == (3, True)
 
 
+@pytest.mark.slow
 def test_the_8b_model_fits_one_device_with_lora(tmp_path):
     result = plan(tmp_path, "--config", "wm_8b", "--devices=1", "--config.network.lora_rank=16")
     sides = 2 * (4096 + 4096) + 2 * (4096 + 1024) + 3 * (4096 + 12288)

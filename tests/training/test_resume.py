@@ -14,6 +14,8 @@ from tests.helpers import ROOT, free_port, on_devices, read_lines, tiny_settings
 
 STEPS = 60  # About four epochs.
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def start(backbone, data, tmp_path_factory):

@@ -51,7 +51,13 @@ def learners(request, backbone):
     )
 
 
-@pytest.mark.parametrize(("seed", "scale"), [*((seed, 1) for seed in range(10)), (10, 5), (11, 5)])
+@pytest.mark.parametrize(
+    ("seed", "scale"),
+    [
+        *((seed, 1) for seed in range(10)),
+        *(pytest.param(seed, 5, marks=pytest.mark.slow) for seed in (10, 11)),
+    ],
+)
 def test_packed_rows_equal_one_prompt_per_row(learners, seed, scale):
     packed, plain = learners
     examples = random_examples(seed, plain, scale)
@@ -87,6 +93,7 @@ def test_a_transition_too_large_for_the_rows_goes_in_parts(learners):
         assert_close(gradients[name], expected[name], 1e-5, name)
 
 
+@pytest.mark.slow
 def test_validation_and_parts_share_one_compiled_shape(learners):
     _, learner = learners
     prompts = [np.full(40, token, np.int32) for token in range(3)]

@@ -25,6 +25,7 @@ def test_only_its_words_give_a_cause_away():
     assert abs(np.corrcoef(changes, prices)[0, 1]) < 0.15
 
 
+@pytest.mark.slow
 def test_the_method_learns_the_invented_world_by_reading_its_news(backbone, tmp_path):
     settings = tiny_settings(backbone) | {
         "max_steps": 300,

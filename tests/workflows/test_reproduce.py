@@ -1,6 +1,7 @@
 import shutil
 from dataclasses import replace
 
+import pytest
 from bs4 import BeautifulSoup
 
 from swm_jax.baselines.registry import NETWORKS
@@ -17,6 +18,7 @@ class Half(Baseline):
 """
 
 
+@pytest.mark.slow
 def test_from_records_to_the_report_and_again(swm, server, data, backbone, tmp_path, monkeypatch):
     baselines = {name: {"steps": 2} for name in NETWORKS}
     baselines |= {"chattime": {"backbone": str(backbone), "steps": 1}, "fnf": {"backbone": "/none"}}
