@@ -17,7 +17,7 @@ setup(
     packages=[*find_packages(include=["swm_jax*"]), "swm_jax.configs"],
     package_dir={"swm_jax": "swm_jax", "swm_jax.configs": "configs"},
     package_data={"swm_jax": ["py.typed", "*/*.jinja", "app/static/*"]},
-    entry_points={"console_scripts": ["swm = swm_jax.cli.main:main"]},
+    entry_points={"console_scripts": ["swm = swm_jax.__main__:main"]},
     install_requires=[
         "beautifulsoup4>=4.13.1",
         "feedparser>=6.0.11",

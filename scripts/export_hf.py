@@ -2,7 +2,7 @@
 
 import sys
 
-from swm_jax.cli.main import main
+from swm_jax.__main__ import main
 
 if __name__ == "__main__":
     main(["export", *sys.argv[1:]])

@@ -1,3 +1,16 @@
-from swm_jax.cli.main import main
+"""Where `swm`, `python -m swm_jax` and the scripts start."""
 
-main()
+import sys
+from collections.abc import Sequence
+
+
+def main(args: Sequence[str] | None = None) -> None:
+    try:
+        from swm_jax.cli.main import main as run_command
+    except KeyboardInterrupt:  # Before there is anything to stop.
+        sys.exit(130)
+    run_command(args)
+
+
+if __name__ == "__main__":
+    main()

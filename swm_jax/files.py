@@ -39,12 +39,14 @@ def atomic(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def writing(path: Path, hidden: Path) -> Iterator[None]:
+def writing(path: Path, hidden: Path | None = None) -> Iterator[None]:
     """Names `path` in an error that names no file, as a full disk's does, or only its stand-in."""
     try:
         yield
     except OSError as error:
-        if error.errno and str(error.filename or hidden).startswith(str(hidden)):
+        names = (error.filename, error.filename2)  # A copy names its source first.
+        stand_in = hidden and any(str(name).startswith(str(hidden)) for name in names)
+        if error.errno and (stand_in or not error.filename):
             error.filename = str(path)
         raise
 

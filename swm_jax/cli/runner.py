@@ -75,7 +75,7 @@ def _stopping_on_ctrl_c() -> Iterator[None]:
     def press_again(dropped: Any) -> None:
         if dropped.exc_type is KeyboardInterrupt:
             threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()
-        else:
+        elif str(dropped.exc_value) != "Event loop is closed":  # Each write of a failed checkpoint.
             hook(dropped)
 
     # A job in the background is meant to ignore it.

@@ -47,6 +47,7 @@ def print_scores(scores: dict[str, Any], shuffled: dict[str, Any] | None = None)
 
 def print_intervals(scores: dict[str, Any]) -> None:
     from swm_jax.evaluation import uncertainty
+    from swm_jax.evaluation.intervals import MIN_EVENTS
     from swm_jax.metrics import TITLES
 
     def row(name: str, s: dict[str, Any]) -> list[str]:
@@ -58,7 +59,7 @@ def print_intervals(scores: dict[str, Any]) -> None:
     for kind, parts in scores.get("breakdowns", {}).items():
         groups |= {f"{kind}: {name}": part for name, part in parts.items()}
     rows = [row(name, group) for name, group in groups.items() if group["n"]]
-    title = "95% intervals, resampling events"
+    title = f"95% intervals, resampling events if there are {MIN_EVENTS} or more"
     print_table(title, ["Transitions", "n", *TITLES.values()], rows, width=160)
     if difference["missing"]:
         print(f"Left out of the differences: {difference['missing']:,} that one file lacks.\n")

@@ -8,7 +8,7 @@ import jinja2
 
 from swm_jax.errors import Location, SwmError
 from swm_jax.evaluation.comparison import PERSISTENCE, Comparison, join_methods, read_method
-from swm_jax.evaluation.intervals import RESAMPLES
+from swm_jax.evaluation.intervals import MIN_EVENTS, RESAMPLES
 from swm_jax.files import atomic
 from swm_jax.records.times import day_of
 from swm_jax.reporting import charts, text_formats
@@ -86,6 +86,7 @@ def write_report(
         cases=case_studies(comparison),
         notes=notes,
         resamples=RESAMPLES,
+        min_events=MIN_EVENTS,
         charts=charts,
         shown=shown,
         day_of=day_of,

@@ -1,11 +1,14 @@
 """A run's metrics, as JSON Lines and for TensorBoard."""
 
 import json
+import time
 from pathlib import Path
 
-from tensorboardX import SummaryWriter
+from tensorboardX.event_file_writer import EventsWriter
+from tensorboardX.proto.event_pb2 import Event, SessionLog
+from tensorboardX.summary import scalar
 
-from swm_jax.files import atomic
+from swm_jax.files import atomic, writing
 from swm_jax.model import hosts
 
 
@@ -22,8 +25,8 @@ class MetricsLog:
 
     def close(self) -> None:
         if hosts.is_first():
-            self._file.close()
-            self._board.close()
+            with writing(self.board_folder.parent), self._file:
+                self._board.close()
 
     def _open(self, workdir: Path, start: int) -> None:
         path = workdir / "metrics.jsonl"
@@ -32,9 +35,16 @@ class MetricsLog:
         with atomic(path) as temporary:
             temporary.write_text("".join(kept))
         self._file = path.open("a", buffering=1)
-        self._board = SummaryWriter(str(self.board_folder), purge_step=start and start + 1)
+        self.board_folder.mkdir(exist_ok=True)
+        # Not a SummaryWriter, whose thread dies on a full disk with a traceback.
+        self._board = EventsWriter(str(self.board_folder / "events"))
+        restart = SessionLog(status=SessionLog.START)  # TensorBoard drops older files' later steps.
+        self._board.write_event(Event(step=start and start + 1, session_log=restart))
 
     def _write(self, step: int, metrics: dict[str, float]) -> None:
-        self._file.write(json.dumps({"step": step, **metrics}) + "\n")
-        for name, value in metrics.items():
-            self._board.add_scalar(name, value, step)
+        with writing(self.board_folder.parent):
+            self._file.write(json.dumps({"step": step, **metrics}) + "\n")
+            for name, value in metrics.items():
+                event = Event(wall_time=time.time(), step=step, summary=scalar(name, value))
+                self._board.write_event(event)
+            self._board.flush()

@@ -61,7 +61,7 @@ def make_plan(config: TrainConfig, mesh: Mesh, tflops: float) -> Plan:
     _, shapes = blueprint.outline(mesh)
     disk = needs.disk_bytes(blueprint, mesh, config.export_dtype, checkpoints.MOST_ON_DISK)
     row_length = scoring_layout(mesh, config.prompt.max_tokens).lengths[-1]
-    log.info("Compiling the step for %d devices.", mesh.size)
+    log.info("Compiling the step. Simulated devices: %d.", mesh.size)
     return Plan(
         backbone=config.backbone,
         devices=mesh.size,

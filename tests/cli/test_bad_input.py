@@ -1,5 +1,6 @@
 """Every command, with each kind of bad input: one message, and nothing half-written."""
 
+import errno
 import os
 import random
 import resource
@@ -11,8 +12,11 @@ from pathlib import Path
 import jax
 import pytest
 import typer
+from tensorboardX import RecordWriter, event_file_writer
 
 from swm_jax.cli.main import app
+from swm_jax.files import atomic
+from swm_jax.training.metrics_log import MetricsLog
 from tests.helpers import every_day, item, tiny_settings, write_lines
 
 MODELS = "--world-model {model} --attributor {attributor}"
@@ -65,6 +69,8 @@ WRONG = {
     "other JSON": lambda path: path.write_text('{"name": "other"}\n'),
 }
 WHOLE = (".lock", ".partial", ".sqlite", "-wal", "-shm", ".db")  # What a next run takes up.
+
+needs_full_device = pytest.mark.skipif(not Path("/dev/full").exists(), reason="no /dev/full")
 
 
 @pytest.fixture
@@ -178,7 +184,30 @@ run(app, [])
     assert (result.returncode, len(result.stderr.splitlines())) == (130, 1)
 
 
-@pytest.mark.skipif(not Path("/dev/full").exists(), reason="there is no /dev/full")
+def test_ctrl_c_while_the_command_line_loads(tmp_path):
+    (tmp_path / "typer.py").write_text("raise KeyboardInterrupt")
+    env = os.environ | {"PYTHONPATH": str(tmp_path)}
+    result = subprocess.run([sys.executable, "-m", "swm_jax"], env=env, capture_output=True)
+    assert (result.returncode, result.stderr) == (130, b"")
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_failed_copy_or_move_names_the_output(tmp_path, order):
+    with pytest.raises(OSError) as failure, atomic(tmp_path / "out") as temporary:
+        source, target = ["other", str(temporary / "copy")][::order]
+        raise OSError(errno.ENOSPC, "No space", source, None, target)
+    assert failure.value.filename == str(tmp_path / "out")
+
+
+@needs_full_device
+def test_tensorboard_on_a_full_disk_fails_at_once(tmp_path, monkeypatch):
+    monkeypatch.setattr(event_file_writer, "RecordWriter", lambda _: RecordWriter("/dev/full"))
+    with pytest.raises(OSError) as failure:
+        MetricsLog(tmp_path, 0).write(1, loss=0.5)
+    assert (failure.value.errno, failure.value.filename) == (errno.ENOSPC, str(tmp_path))
+
+
+@needs_full_device
 def test_results_sent_to_a_full_disk(line):
     with Path("/dev/full").open("w") as full:
         command = [sys.executable, "-m", "swm_jax", *line("evaluate {rows} --json")]

@@ -3,6 +3,7 @@ import json
 import shutil
 import signal
 import weakref
+from contextlib import closing
 
 import jax
 import numpy as np
@@ -15,6 +16,7 @@ from swm_jax.files import locked
 from swm_jax.records.posterior import credible_posterior
 from swm_jax.training import loop
 from swm_jax.training.loop import train
+from swm_jax.training.metrics_log import MetricsLog
 from swm_jax.training.speed import traced_steps
 from swm_jax.training.step import Learner
 from tests.helpers import read_lines, tiny_config
@@ -45,6 +47,16 @@ def scale_weights(factor):
         learner.weights = jax.tree.map(lambda w: w * factor, learner.weights)
 
     return action
+
+
+def test_tensorboard_forgets_the_steps_that_are_run_again(tmp_path, monkeypatch):
+    for start, steps in ((0, (1, 2, 3)), (1, (2,))):
+        monkeypatch.setattr("socket.gethostname", lambda start=start: f"host{start}")
+        with closing(MetricsLog(tmp_path, start)) as metrics:
+            for step in steps:
+                metrics.write(step, loss=start)
+    board = EventAccumulator(str(tmp_path / "tensorboard")).Reload()
+    assert [(event.step, event.value) for event in board.Scalars("loss")] == [(1, 0), (2, 1)]
 
 
 def test_metrics_go_to_jsonl_and_tensorboard(world_model):
