@@ -41,7 +41,7 @@ def from_sums(sums: np.ndarray) -> dict[str, np.ndarray]:
         varies = (spreads[0] > 1e-12 * xx + 1e-24 * n) & (spreads[1] > 1e-12 * yy + 1e-24 * n)
         corr = (xy - x * y / n) / np.sqrt(spreads[0] * spreads[1])
         return {
-            "mase": np.where(move > 0, error / move, np.nan),
+            "mase": np.where(move > 1e-12, error / move, np.nan),
             "mae": error / n,
             "da": hit / moved,
             "corr": np.where(varies, corr.clip(-1, 1), np.nan),

@@ -113,6 +113,8 @@ NEWS = [
     damaged(ROW.model_dump(mode="json") | {"news": NEWS, "lower": 0.3, "upper": 0.6, "level": 0.9})
 )
 @example(json.dumps(ROW.model_dump() | {"news": [NEWS[0] | {"published_at": "soon"}]}).encode())
+@example(json.dumps(ROW.model_dump() | {"lower": -1e308, "upper": 1e308, "level": 0.9}).encode())
+@example(json.dumps(ROW.model_dump() | {"true_delta": 1e-320}).encode())
 def test_prediction_rows(saved, data):
     with suppress(SwmError):
         json.dumps(evaluate(saved(data), breakdowns=True), allow_nan=False)
@@ -133,6 +135,7 @@ JSON_TABLES = damaged(
 
 
 @given(TABLES | JSON_TABLES)
+@example(b"published_at,title\n2025-01-06T10:00:0-101:00,News\n")
 def test_tables(saved, data):
     file = saved(data)
     (corpus := file.with_name("corpus.db")).unlink(missing_ok=True)

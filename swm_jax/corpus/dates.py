@@ -144,6 +144,8 @@ def _spelled(text: str) -> datetime | date:
 def _zone(name: str | None, offset: int | None) -> tzinfo | int | None:
     if offset is None and name and name not in _ZONES:  # CST and IST each name several.
         raise ValueError
+    if abs(offset or 0) >= 24 * HOUR:  # The library would fail only when the time is used.
+        raise ValueError
     return _ZONES.get(name or "") if offset is None else offset
 
 

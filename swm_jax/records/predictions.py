@@ -20,6 +20,7 @@ PRIOR_METHOD = "swm-prior"
 POSTERIOR_METHOD = "swm-posterior"
 
 Level = Annotated[Number, Field(gt=0, lt=1)]
+Scored = Annotated[Number, Field(ge=-1000, le=1000)]  # Far past any price, yet no score overflows.
 Weight = Annotated[Number, Field(ge=0, le=1)]
 
 
@@ -64,10 +65,10 @@ class Prediction(Record):
     t: Seconds
     question: str | None = None
     before_price: Probability | None = None
-    pred_delta: Number
+    pred_delta: Scored
     raw_delta: Number | None = None
     pred_price: Number | None = None
-    true_delta: Number | None = None
+    true_delta: Scored | None = None
     true_price: Probability | None = None
     unreadable: bool = False  # The method gave no answer, so this row forecasts no change.
     attributed: bool | None = None
@@ -83,8 +84,8 @@ class Prediction(Record):
     mean_price: Number | None = None
     median_price: Number | None = None
     level: Level | None = None
-    lower: Number | None = None
-    upper: Number | None = None
+    lower: Scored | None = None
+    upper: Scored | None = None
     rise_probability: Weight | None = None
 
     @model_validator(mode="before")
