@@ -19,7 +19,7 @@ setup(
     package_data={"swm_jax": ["py.typed", "*/*.jinja", "app/static/*"]},
     entry_points={"console_scripts": ["swm = swm_jax.__main__:main"]},
     install_requires=[
-        "beautifulsoup4>=4.13.1",
+        "beautifulsoup4>=4.13.5",  # Earlier ones decode an empty file as "b''".
         "feedparser>=6.0.11",
         "filelock>=3.20",
         "flax>=0.12.8",

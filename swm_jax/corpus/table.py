@@ -112,8 +112,7 @@ def read_table(file: Location, encoding: str | None = None) -> Table:
     )
     if encoding and data and decoded.original_encoding != encoding.lower():
         raise SwmError(f"This is not {encoding} text. Name another.", file=file, field="--encoding")
-    text = decoded.unicode_markup if data else ""  # Early versions decode nothing as "b''".
-    return _csv_table(file, text or "", str(decoded.original_encoding))
+    return _csv_table(file, decoded.unicode_markup or "", str(decoded.original_encoding))
 
 
 def _json_table(file: Location) -> Table:
