@@ -56,6 +56,7 @@ def test_the_8b_world_model_fits_eight_devices(wm_8b):
     assert (result["compiled_for"], result["steps"]) == ("cpu", None)
 
 
+@pytest.mark.slow
 def test_the_8b_step_gathers_in_bf16_and_never_holds_the_whole_model(wm_8b):
     _, operations = wm_8b
     # The head and its outputs, one for each of 8 × 256 readouts, are fp32 by design.
