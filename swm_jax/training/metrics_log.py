@@ -17,19 +17,19 @@ class MetricsLog:
 
     def __init__(self, workdir: Path, start: int) -> None:
         """Keeps what was logged up to checkpoint `start`. Later steps are about to be run again."""
-        self.board_folder = workdir / "tensorboard"
-        hosts.on_first(lambda: self._open(workdir, start))
+        self._workdir, self.board_folder = workdir, workdir / "tensorboard"
+        hosts.on_first(lambda: self._open(start))
 
     def write(self, step: int, **metrics: float) -> None:
         hosts.on_first(lambda: self._write(step, metrics))
 
     def close(self) -> None:
         if hosts.is_first():
-            with writing(self.board_folder.parent), self._file:
+            with writing(self._workdir), self._file:
                 self._board.close()
 
-    def _open(self, workdir: Path, start: int) -> None:
-        path = workdir / "metrics.jsonl"
+    def _open(self, start: int) -> None:
+        path = self._workdir / "metrics.jsonl"
         lines = path.read_text().splitlines(keepends=True) if start and path.exists() else []
         kept = [line for line in lines if line.endswith("\n") and json.loads(line)["step"] <= start]
         with atomic(path) as temporary:
@@ -42,7 +42,7 @@ class MetricsLog:
         self._board.write_event(Event(step=start and start + 1, session_log=restart))
 
     def _write(self, step: int, metrics: dict[str, float]) -> None:
-        with writing(self.board_folder.parent):
+        with writing(self._workdir):
             self._file.write(json.dumps({"step": step, **metrics}) + "\n")
             for name, value in metrics.items():
                 event = Event(wall_time=time.time(), step=step, summary=scalar(name, value))
