@@ -30,6 +30,7 @@ setup(
         "matplotlib>=3.10",
         "ml_collections>=1.1",
         "numpy>=2.0.2",
+        "onnxruntime>=1.22",
         "optax>=0.2.9",
         "orbax-checkpoint>=0.12.13",
         "psutil>=7.0",

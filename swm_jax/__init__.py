@@ -8,29 +8,38 @@ if TYPE_CHECKING:
     from swm_jax.calibration.calibration import Calibration
     from swm_jax.errors import SwmError
     from swm_jax.inference.social_world_model import SocialWorldModel
+    from swm_jax.method.protocols import About, Attributor, WorldModel
+    from swm_jax.models.settings import ModelSettings
     from swm_jax.records.candidates import NewsPolicy
     from swm_jax.records.transitions import read_transitions, write_transitions
-    from swm_jax.records.types import NewsItem, State, Transition
+    from swm_jax.records.types import NewsItem, Query, State, Transition
 
 __all__ = [
+    "About",
+    "Attributor",
     "Baseline",
     "Calibration",
+    "ModelSettings",
     "NewsItem",
     "NewsPolicy",
+    "Query",
     "SocialWorldModel",
     "State",
     "SwmError",
     "Transition",
+    "WorldModel",
     "read_transitions",
     "write_transitions",
 ]
 
-# Searched in order, on first use, so that only `SocialWorldModel` pays for importing JAX.
+# Searched in order, on first use, so that `import swm_jax` stays light.
 _MODULES = (
     "errors",
     "records.types",
     "records.candidates",
     "records.transitions",
+    "method.protocols",
+    "models.settings",
     "calibration.calibration",
     "baselines.baseline",
     "inference.social_world_model",

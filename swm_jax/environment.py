@@ -11,7 +11,7 @@ CACHE_BYTES = 2**30  # Past this, the programs that were used longest ago are de
 def set_defaults() -> None:
     """Call this before JAX is imported, which is when it reads them."""
     defaults = {"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
-    if "JAX_COMPILATION_CACHE_DIR" not in os.environ and (folder := _usable_cache()):
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ and (folder := _compiled_cache()):
         defaults["JAX_COMPILATION_CACHE_DIR"] = str(folder)
         defaults["JAX_COMPILATION_CACHE_MAX_SIZE"] = str(CACHE_BYTES)
     if "XLA_PYTHON_CLIENT_MEM_FRACTION" not in os.environ:  # JAX refuses to have both spellings.
@@ -28,17 +28,24 @@ def is_default_cache(folder: str | None) -> bool:
     return folder is not None and Path(folder).match(CACHE)
 
 
-def _usable_cache() -> Path | None:
-    """None if there is no home to write in, as in some containers."""
+def usable_cache(name: str) -> Path | None:
+    """A folder in the user's cache. None if there is no home to write in, as in some containers."""
     try:
-        home = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
-        folder = home / CACHE
-        # JAX writes a program and then its time. If a kill or a full disk comes between, it warns
-        # in every later run, and caches nothing more.
-        for program in folder.glob("*-cache"):
-            if not program.with_name(program.name.removesuffix("cache") + "atime").exists():
-                program.unlink(missing_ok=True)
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / name
         nearest = next(path for path in (folder, *folder.parents) if path.exists())
     except (OSError, RuntimeError):
         return None
     return folder if nearest.is_dir() and os.access(nearest, os.W_OK) else None
+
+
+def _compiled_cache() -> Path | None:
+    folder = usable_cache(CACHE)
+    try:
+        # JAX writes a program and then its time. If a kill or a full disk comes between, it warns
+        # in every later run, and caches nothing more.
+        for program in folder.glob("*-cache") if folder else ():
+            if not program.with_name(program.name.removesuffix("cache") + "atime").exists():
+                program.unlink(missing_ok=True)
+    except OSError:
+        return None
+    return folder

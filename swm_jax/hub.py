@@ -34,13 +34,32 @@ def local_folder(source: Location, patterns: Sequence[str]) -> Path:
     path = Path(source).expanduser()
     if path.is_dir():
         return path
-    if not re.fullmatch(r"\w[\w.-]*/[\w.-]+", str(source)) or path.parent.is_dir():
+    if not _is_hub_id(source):
         raise SwmError(
             "There is no such folder. Name a model folder, or a hub id such as Qwen/Qwen3-0.6B.",
             file=source,
         )
     with _downloading(source):
         return Path(huggingface_hub.snapshot_download(str(source), allow_patterns=list(patterns)))
+
+
+def download_size(source: Location, patterns: Sequence[str]) -> int:
+    """The bytes that `local_folder` would fetch. 0 if the hub cannot say, and so cannot send."""
+    if not _is_hub_id(source):
+        return 0
+    try:
+        with _downloading(source), huggingface_hub.utils.disable_progress_bars():
+            files = huggingface_hub.snapshot_download(
+                str(source), allow_patterns=list(patterns), dry_run=True
+            )
+    except SwmError:
+        return 0
+    return sum(file.file_size or 0 for file in files if file.will_download)
+
+
+def _is_hub_id(source: Location) -> bool:
+    is_local = Path(source).expanduser().parent.is_dir()
+    return bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+", str(source))) and not is_local
 
 
 @contextmanager

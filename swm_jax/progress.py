@@ -14,6 +14,8 @@ log = logging.getLogger(__name__)
 
 SECONDS_BETWEEN_LINES = 30
 
+_console = Console(stderr=True)  # Bars that are open together stack only if they share one.
+
 T = TypeVar("T")
 
 
@@ -27,18 +29,17 @@ def no_progress(amount: float = 1, status: str = "") -> None:
 
 @contextmanager
 def progress(name: str, total: int | None, done: int = 0) -> Iterator[Advance]:
-    console = Console(stderr=True)
     bar = Progress(
         TextColumn(name, markup=False),
         BarColumn(),
         MofNCompleteColumn(),
         TextColumn("{task.description}", markup=False),
         TimeRemainingColumn(),
-        console=console,
+        console=_console,
         transient=True,
         redirect_stdout=False,
         speed_estimate_period=600,  # One step of a large model can outlast the default.
-        disable=not console.is_terminal,
+        disable=not _console.is_terminal,
     )
     bar.add_task("", total=total, completed=done)
     (task,) = bar.tasks

@@ -32,3 +32,14 @@ def judge(request):
 class ChatServer(WebServer):
     def __init__(self):
         super().__init__(judge, "/v1")
+
+
+def weigher(request):
+    """An `llm:` model. Good news takes the price to 0.7 and bad to 0.2. With none, it stays."""
+    last = float(re.search(r"Prices up to .* (\S+)\n", request.prompt)[1])
+    views = {"good": (0.7, 60), "bad": (0.2, 20)}
+    items = {}
+    for number, text in re.findall(r'<news id="(\d+)">\n.*\n(\w+)', request.prompt):
+        price, weight = views.get(text.lower(), (last, 0))
+        items[number] = {"reason": f"It is {text.lower()}.", "price": price, "weight": weight}
+    return says(json.dumps({"items": items, "none": 40} if items else {"price": last}))

@@ -1,8 +1,10 @@
 import logging
 import os
+import shutil
 import signal
 import tempfile
 
+import huggingface_hub.constants
 import hypothesis
 import pytest
 
@@ -21,17 +23,20 @@ COMPILED = tempfile.TemporaryDirectory()
 os.environ["JAX_COMPILATION_CACHE_DIR"] = COMPILED.name
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 
+# Tests move the user's cache folder, but the commands that they start keep the real downloads.
+os.environ.setdefault("HF_HOME", huggingface_hub.constants.HF_HOME)
+
 import jax  # noqa: E402
 
 # Before JAX starts, so that whatever uses the default mesh is tested sharded.
 jax.config.update("jax_num_cpu_devices", 2)
 
 from swm_jax.cli.main import main  # noqa: E402
+from swm_jax.records.invented_world import INVENTED, invent_world  # noqa: E402
 from swm_jax.records.transitions import write_transitions  # noqa: E402
 from swm_jax.training.loop import train  # noqa: E402
-from swm_jax.workflows.invented_world import invent_world  # noqa: E402
 from tests.chat_server import ChatServer  # noqa: E402
-from tests.helpers import save_backbone, tiny_config  # noqa: E402
+from tests.helpers import edit_json, every_day, save_backbone, scored, tiny_config, write_lines  # noqa: E402
 from tests.web_server import Response, WebServer  # noqa: E402
 
 
@@ -44,7 +49,8 @@ def capturable_log():
 
 
 @pytest.fixture(autouse=True)
-def no_real_endpoint(monkeypatch):
+def no_real_endpoint(monkeypatch, tmp_path_factory):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))  # Nor its answers.
     for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL", "OPENAI_MODEL", "GNEWS_API_KEY", "SWM_TOKEN"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
@@ -115,9 +121,37 @@ def data(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def world_model(tmp_path_factory, backbone, data):
-    return train(tiny_config("wm_small", backbone, data), tmp_path_factory.mktemp("wm"))
+    return _as_if_real(
+        train(tiny_config("wm_small", backbone, data), tmp_path_factory.mktemp("wm"))
+    )
 
 
 @pytest.fixture(scope="session")
 def attributor(tmp_path_factory, backbone, data):
-    return train(tiny_config("attributor_small", backbone, data), tmp_path_factory.mktemp("at"))
+    config = tiny_config("attributor_small", backbone, data)
+    return _as_if_real(train(config, tmp_path_factory.mktemp("at")))
+
+
+@pytest.fixture(scope="session")
+def demo(tmp_path_factory, world_model, attributor):
+    """A demo's folder, whose models admit that they learned from invented records."""
+    folder = tmp_path_factory.mktemp("demo")
+    for kind, model in (("world_model", world_model), ("attributor", attributor)):
+        edit_json(shutil.copytree(model, folder / kind / "model") / "swm.json", teachers=[INVENTED])
+    return folder
+
+
+@pytest.fixture(scope="session")
+def past_days(tmp_path_factory):
+    """Labelled records of every day, in five markets whose questions differ."""
+    rows = [
+        row | {"question": f"Will {row['market_id']} open?", "attributions": scored(0.5)}
+        for row in every_day(5, 34)
+    ]
+    return write_lines(tmp_path_factory.mktemp("past") / "days.jsonl", *rows)
+
+
+def _as_if_real(model):
+    """So that tests can ask it any question."""
+    edit_json(model / "swm.json", teachers=["a teacher"])
+    return model

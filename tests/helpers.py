@@ -13,11 +13,11 @@ import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 from swm_jax.inputs.prompts import TEMPLATES
-from swm_jax.model.network import in_head, in_lora, merge_weights, split_weights
+from swm_jax.models.qwen.network import in_head, in_lora, merge_weights, split_weights
+from swm_jax.records.invented_world import TOPICS, UNRELATED
 from swm_jax.records.times import iso_time
 from swm_jax.records.types import Transition
 from swm_jax.training.config_files import load_config
-from swm_jax.workflows.invented_world import TOPICS, UNRELATED
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"

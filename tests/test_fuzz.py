@@ -22,8 +22,8 @@ from swm_jax.errors import located
 from swm_jax.evaluation.audit import audit
 from swm_jax.evaluation.scores import evaluate
 from swm_jax.labelling.replies import read_item, read_joint
-from swm_jax.model.architecture import Architecture
-from swm_jax.model.authors import read_head
+from swm_jax.models.qwen.architecture import Architecture
+from swm_jax.models.qwen.authors import read_head
 from swm_jax.net.chat import Unreadable
 from swm_jax.records.candidates import choose_candidates
 from swm_jax.records.fields import Prices

@@ -16,7 +16,7 @@ from benchmarking.sides import Setup, Task
 from swm_jax.errors import SwmError
 from swm_jax.hub import local_folder
 from swm_jax.inputs.tokens import load_tokenizer
-from swm_jax.model.folder import ModelFolder
+from swm_jax.models.qwen.folder import ModelFolder
 from swm_jax.records.transitions import read_transitions
 from swm_jax.training.config_files import load_config
 

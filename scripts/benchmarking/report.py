@@ -9,8 +9,8 @@ from rich.table import Column, Table
 
 from benchmarking.race import CACHE, OURS, PAIRS, Result
 from benchmarking.sides import Task
-from swm_jax.model.architecture import Architecture
-from swm_jax.model.flops import Pass, model_flops
+from swm_jax.models.qwen.architecture import Architecture
+from swm_jax.models.qwen.flops import Pass, model_flops
 
 SLOW_PEER = 0.7  # A share of the peak, well below what noise explains.
 COLUMNS = {

@@ -1,20 +1,18 @@
 """The API's answers, from models that are loaded once. Nothing here knows of HTTP."""
 
-import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
-from logging.handlers import BufferingHandler
 from typing import Any
 
 from swm_jax.app import bodies
 from swm_jax.corpus.lookup import Markets
 from swm_jax.errors import SwmError, located
 from swm_jax.inference.social_world_model import SocialWorldModel
+from swm_jax.method.explanations import Explanation
+from swm_jax.method.simulations import Simulation
 from swm_jax.records.candidates import Cutoff, NewsPolicy
+from swm_jax.records.invented_world import INVENTED, what_if_headlines
 from swm_jax.records.scenarios import Scenarios, Timeline
 from swm_jax.records.times import day_of
 from swm_jax.records.types import Query, State, Transition
-from swm_jax.workflows.invented_world import INVENTED
 
 
 class Answers:
@@ -22,11 +20,12 @@ class Answers:
 
     def __init__(self, swm: SocialWorldModel, markets: Markets) -> None:
         self._swm, self._markets = swm, markets
+        swm.quiet = True  # Notes are for the caller, and not for our log.
 
     def loaded(self) -> bodies.Loaded:
         swm = self._swm
         return bodies.Loaded(
-            bool(swm.attributor), bool(swm.calibration), len(self._markets.questions)
+            bool(swm.attributor), bool(swm.calibration), len(self._markets.questions), swm.invented
         )
 
     def search(self, text: str) -> bodies.Found:
@@ -36,13 +35,13 @@ class Answers:
         )
 
     def forecast(self, body: bodies.ForecastBody) -> bodies.ForecastReply:
-        with self._asking() as (swm, notes):
+        with located():
             market, query = self._market(body, body.news_cutoff)
             news = query.news if body.news is None else body.news
-            policy = NewsPolicy(body.news_cutoff)
-            f = swm.forecast(query.state, news, query.t, policy, point=body.point, level=body.level)
+            policy, reading = NewsPolicy(body.news_cutoff), _reading(body)
+            f = self._swm.forecast(query.state, news, query.t, policy, **reading)
         return bodies.ForecastReply(
-            market, f.price, f.delta, f.null_weight, f.news, f.outlook, notes
+            market, f.price, f.delta, f.null_weight, f.news, f.outlook, f.notes
         )
 
     def simulate(self, body: bodies.SimulateBody) -> bodies.SimulateReply:
@@ -52,25 +51,23 @@ class Answers:
             *body.scenarios.values(),
         ]
         numbered = {str(i): timeline for i, timeline in enumerate(timelines)}
-        with self._asking() as (swm, notes):
+        with located():
             market, query = self._market(body)
-            swm.check(query)
+            self._swm.check(query)
             scenarios = Scenarios(query.state, numbered, body.days)
-            (rollout,) = swm.roll_out_many([scenarios], point=body.point, level=body.level)
+            (rollout,) = self._swm.roll_out_many([scenarios], **_reading(body))
         no_news, *paths = rollout.paths.values()
         what_ifs = [
-            bodies.WhatIf(text, path[0].effect, path[0].price, path[0].weight, path)
-            for text, path in zip(body.news, paths, strict=False)
+            bodies.WhatIf(**vars(Simulation.of(path[0])), path=path)
+            for path in paths[: len(body.news)]
         ]
         named = dict(zip(body.scenarios, paths[len(what_ifs) :], strict=True))
-        return bodies.SimulateReply(market, no_news, what_ifs, named, notes)
+        return bodies.SimulateReply(market, no_news, what_ifs, named, rollout.notes)
 
-    def explain(self, body: bodies.ExplainBody) -> bodies.ExplainReply:
-        with self._asking() as (swm, notes):
-            explanation = swm.explain(
-                self._transition(body, body.news_cutoff), NewsPolicy(body.news_cutoff)
-            )
-        return bodies.ExplainReply(**vars(explanation), notes=notes)
+    def explain(self, body: bodies.ExplainBody) -> Explanation:
+        with located():
+            transition = self._transition(body, body.news_cutoff)
+            return self._swm.explain(transition, NewsPolicy(body.news_cutoff))
 
     def _market(
         self, body: bodies.MarketBody, cutoff: Cutoff = "target"
@@ -95,23 +92,14 @@ class Answers:
             raise SwmError("No such market is loaded. Search for another.", field="market_id")
         return self._markets.transition(body.market_id, body.day, cutoff)
 
-    @contextmanager
-    def _asking(self) -> Iterator[tuple[SocialWorldModel, list[str]]]:
-        """What the command line would log goes to the caller, as notes, and not to our log."""
-        log, kept = logging.getLogger("swm_jax"), BufferingHandler(1000)
-        before = log.handlers, log.propagate
-        log.handlers, log.propagate = [kept], False
-        notes: list[str] = []
-        try:
-            with located():  # Each instance warns only once, and this one shares the weights.
-                swm = self._swm
-                yield SocialWorldModel(swm.world_model, swm.attributor, swm.calibration), notes
-        finally:
-            log.handlers, log.propagate = before
-        notes += dict.fromkeys(record.getMessage() for record in kept.buffer)
+
+def _reading(body: bodies.MarketBody) -> dict[str, Any]:
+    return {"point": body.point, "level": body.level}
 
 
 def _shown(query: Query, target: float | None, **loaded: Any) -> bodies.Market:
     history = [bodies.TimedPrice(price.t, price.p) for price in query.state.history]
     due = bodies.TimedPrice(query.t, target)
-    return bodies.Market(query.state.question, history, due, day_of(query.t), **loaded)
+    question = query.state.question
+    to_try = tuple(what_if_headlines(question))
+    return bodies.Market(question, history, due, day_of(query.t), to_try, **loaded)

@@ -7,8 +7,7 @@ from typing import Annotated, Any, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from swm_jax.calibration.calibration import DEFAULT_LEVEL
-from swm_jax.inference.explanations import Explanation
-from swm_jax.inference.simulations import Step
+from swm_jax.method.simulations import Simulation, Step
 from swm_jax.records.candidates import Cutoff
 from swm_jax.records.fields import Day, Id, Prices, Text
 from swm_jax.records.forecast import Outlook, Point, WeighedItem
@@ -107,6 +106,7 @@ class Loaded:
     attributor: bool
     calibration: bool
     markets: int
+    invented: bool  # A model learned from invented records.
 
 
 @dataclass(frozen=True)
@@ -135,6 +135,7 @@ class Market:
     history: list[TimedPrice]
     target: TimedPrice  # No model sees its price.
     day: date  # The target's.
+    headlines_to_try: tuple[str, ...]  # For a market of the invented world.
     market_id: str | None = None
     days: tuple[date, ...] = ()  # All that a loaded market has.
     invented: bool = False
@@ -148,15 +149,11 @@ class ForecastReply:
     null_weight: float | None
     news: tuple[WeighedItem, ...]
     outlook: Outlook | None
-    notes: list[str]
+    notes: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class WhatIf:
-    news: str
-    effect: float
-    price: float
-    weight: float | None
+@dataclass(frozen=True, kw_only=True)
+class WhatIf(Simulation):
     path: list[Step]
 
 
@@ -166,12 +163,7 @@ class SimulateReply:
     no_news: list[Step]
     simulations: list[WhatIf]
     scenarios: dict[str, list[Step]]
-    notes: list[str]
-
-
-@dataclass(frozen=True)
-class ExplainReply(Explanation):
-    notes: list[str]
+    notes: tuple[str, ...]
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from swm_jax.app.api_page import api_page
 from swm_jax.app.guard import MAX_BODY, TOKEN_VARIABLE, Access, Guard
 from swm_jax.app.replies import refusal, reply
 from swm_jax.errors import SwmError, describe_fault
+from swm_jax.method.explanations import Explanation
 
 MAX_QUEUE = 32  # Requests for the models, the running one included.
 STATIC = Path(__file__).with_name("static")
@@ -102,7 +103,7 @@ def _api(answers: Answers) -> APIRouter:
         """The path after each hypothetical headline or timeline, beside the path with no news."""
         return await queue.answer(request, answers.simulate, body)
 
-    @api.post("/explain", response_model=bodies.ExplainReply)
+    @api.post("/explain", response_model=Explanation)
     async def explain(body: bodies.ExplainBody, request: Request) -> Response:
         """The news behind a loaded market's past move, or why nothing explains it."""
         return await queue.answer(request, answers.explain, body)
@@ -114,7 +115,7 @@ def _api(answers: Answers) -> APIRouter:
 
     @api.get("/loaded", response_model=bodies.Loaded)
     async def loaded() -> Response:
-        """Whether there is an attributor and a calibration, and how many markets."""
+        """Whether there is an attributor, a calibration or an invented model. Counts markets."""
         return reply(answers.loaded())
 
     return api

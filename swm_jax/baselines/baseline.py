@@ -44,6 +44,10 @@ class Baseline(BaseModel):
     def ask_ahead(self, queries: Sequence[Query]) -> None:
         """For a baseline behind a server, a chance to send its requests together."""
 
+    def may_remember(self) -> bool:
+        """If so, it is also asked about each past day without the news, as a control."""
+        return False
+
     def pretrained_until(self) -> date | Literal["unknown"] | None:
         """The release of its pretrained model, if it has one."""
         return None

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from pydantic import PositiveInt
 
-from swm_jax.baselines import wording
 from swm_jax.baselines.baseline import Example, Predict, Training, recent_prices
 from swm_jax.baselines.fitting import device
 from swm_jax.baselines.language_model import LanguageModel, Tuned
+from swm_jax.models import wording
 from swm_jax.records.types import Query
 
 MIN_RANGE = 0.01  # For a flat window.

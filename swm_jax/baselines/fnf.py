@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from pydantic import PositiveInt
 
-from swm_jax.baselines import wording
 from swm_jax.baselines.baseline import Example, Predict, Training
 from swm_jax.baselines.language_model import LanguageModel, Lesson, Tuned
+from swm_jax.models import wording
 from swm_jax.progress import tracked
 from swm_jax.records.quoting import quoted
 from swm_jax.records.types import NewsItem, Query

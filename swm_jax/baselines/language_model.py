@@ -18,8 +18,8 @@ from swm_jax.hub import local_folder
 from swm_jax.inputs.bins import shared_tokens
 from swm_jax.inputs.chat_format import ChatFormat
 from swm_jax.inputs.tokens import load_tokenizer
-from swm_jax.model.backbones import RELEASE_DATES
-from swm_jax.model.folder import ModelFolder
+from swm_jax.models.backbones import RELEASE_DATES
+from swm_jax.models.qwen.folder import ModelFolder
 from swm_jax.net.cache import Answer, AnswerCache, cache_key
 
 PRICE_CUE = "\nNext price: 0."

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 from pydantic import NonNegativeInt, PositiveInt
 
-from swm_jax.baselines import wording
 from swm_jax.baselines.baseline import Example, Predict, Training
 from swm_jax.baselines.language_model import LanguageModel, Lesson, Tuned
 from swm_jax.errors import SwmError
+from swm_jax.models import wording
 from swm_jax.progress import tracked
 from swm_jax.records.types import NewsItem, Query
 

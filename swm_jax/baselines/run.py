@@ -48,7 +48,12 @@ def run_baseline(
     job = cache_key(code, baseline.model_dump_json(), hashes, repr(policy))
     scratch = out.with_name(f".{out.name}.{job.hex()[:12]}.work")
     with locked(out):
-        baseline.ask_ahead(queries)
+        controls = {
+            i: queries[i].only(())
+            for i, (_, transition) in enumerate(tests)
+            if baseline.may_remember() and transition.delta is not None
+        }
+        baseline.ask_ahead([*queries, *controls.values()])
         scratch.mkdir(exist_ok=True)
         training = Training(_examples(splits[0], policy), _examples(splits[1], policy), scratch)
         predict = baseline.fit(training)
@@ -60,6 +65,8 @@ def run_baseline(
                     raise SwmError(f"{baseline.name} forecast {price}. Return a number, or None.")
                 change = 0.0 if price is None else float(price) - last
                 forecast = Forecast(transition.t, last, change, None, dropped=dropped[i])
+                if i in controls and (recalled := predict(controls[i])) is not None:
+                    forecast = replace(forecast, no_news_delta=float(recalled) - last)
                 origin = Origin(baseline.name, policy.cutoff, file, model_date)
                 journal.append(prediction_row(transition, forecast, origin, price is None))
         shutil.rmtree(scratch)

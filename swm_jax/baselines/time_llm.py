@@ -8,13 +8,13 @@ import torch
 from neuralforecast.models import TimeLLM
 from pydantic import PositiveFloat, PositiveInt
 
-from swm_jax.baselines import wording
 from swm_jax.baselines.baseline import WINDOW, Example, Predict, Training, recent_prices
 from swm_jax.baselines.fitting import device
 from swm_jax.baselines.language_model import Tuned
 from swm_jax.baselines.networks import SCALE, next_values
 from swm_jax.errors import SwmError
-from swm_jax.model.folder import ModelFolder
+from swm_jax.models import wording
+from swm_jax.models.qwen.folder import ModelFolder
 from swm_jax.records.types import Query
 
 MAX_CONTEXT = 1800  # Tokens. The library cuts its prompt at 2,048, and its statistics come last.

@@ -8,7 +8,8 @@ from typing import Annotated, Any, Literal
 import typer
 from typer import Argument, Option
 
-from swm_jax.cli import forecast_tables, tables
+from swm_jax.cli import tables, what_if_tables
+from swm_jax.cli.model_flags import ModelFlags, with_model_flags
 from swm_jax.cli.options import MaxNews, NewsCutoff, day_option, parse_overrides
 from swm_jax.errors import Location, SwmError
 
@@ -43,7 +44,8 @@ def demo(
         print("The markets, prices and news below are INVENTED. They show that the method learns,")
         print("and say nothing about how well it forecasts real markets.\n")
     tables.print_scores(result.scores, result.shuffled_scores)
-    forecast_tables.print_simulations(result.state, result.simulations)
+    what_if_tables.print_simulations(result.state, result.simulations)
+    what_if_tables.print_notes(result.simulations)
     print(f"The models and predictions are in {out}. For a page, run: swm serve {out}")
 
 
@@ -88,13 +90,18 @@ def baseline(
         print(f"Unreadable answers, which forecast no change: {unreadable}.")
 
 
+@with_model_flags()
 def ablate(
+    flags: ModelFlags,
     records: Annotated[str, Argument(help="Labelled test records.")],
-    world_model: Annotated[
-        list[str], Option(metavar="[NAME=]MODEL", help="Repeat it for each size. The last is main.")
-    ],
-    attributor: Annotated[list[str], Option(metavar="[NAME=]MODEL", help="Likewise.")],
     out: Annotated[Path, Option(help="The JSON file to write, for `swm report`.")],
+    world_model: Annotated[
+        list[str] | None,
+        Option(metavar="[NAME=]MODEL", help="Repeat it for each size. The last is main."),
+    ] = None,
+    attributor: Annotated[
+        list[str] | None, Option(metavar="[NAME=]MODEL", help="Likewise.")
+    ] = None,
     teacher: Annotated[
         list[str] | None,
         Option(metavar="[NAME=]RECORDS", help="The records as another teacher labelled them."),
@@ -111,6 +118,7 @@ def ablate(
     Example: swm ablate test.jsonl --world-model 4B=runs/wm_4b/model --world-model
     8B=runs/wm_8b/model --attributor runs/attributor_8b/model --out ablations.json
     """
+    from swm_jax.models.loading import ZERO_SHOT, resolve
     from swm_jax.records.candidates import NewsPolicy
     from swm_jax.workflows.ablate import ablate as run
 
@@ -119,7 +127,16 @@ def ablate(
         raise SwmError(f"Give --teacher {name}=RECORDS too.", field="--teacher-model")
     teachers = {name: (file, taught.get(name)) for name, file in files.items()}
     policy = NewsPolicy(news_cutoff, max_news, seed)
-    content = run(records, out, _by_name(world_model), _by_name(attributor), teachers, policy)
+    world_models = _by_name(world_model or [flags.models or ZERO_SHOT])
+    main = [*world_models.values()][-1]
+    if not (attributor or flags.models or resolve(main, None).attributor):
+        raise SwmError(
+            "This world model cannot weigh news. Name an attributor.", field="--attributor"
+        )
+    attributors = _by_name(attributor or [flags.models or main])
+    content = run(
+        records, out, world_models, attributors, teachers, policy, flags.template, flags.settings
+    )
     tables.print_ablations(content["results"])
     _print_skipped(content["skipped"])
 

@@ -1,85 +1,11 @@
-"""What-ifs, explanations, calibrations and backtests as tables on standard output."""
+"""Calibrations and backtests as tables on standard output."""
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from swm_jax.cli.tables import estimate, number, print_table
+from swm_jax.cli.tables import estimate, print_memory, print_table
 
 if TYPE_CHECKING:
     from swm_jax.calibration.calibration import Calibration
-    from swm_jax.inference.explanations import Explanation
-    from swm_jax.inference.simulations import Rollout, Simulation, Step
-    from swm_jax.records.types import State
-
-CAVEAT = "These are a model's associations, not proof of a cause."
-MAX_NEWS_SHOWN = 10
-
-
-def print_simulations(
-    state: "State", simulations: Sequence["Simulation"], no_news: "Step | None" = None
-) -> None:
-    rows = [["(no news)", "+0.000", number(no_news.price if no_news else state.last.p), "-"]]
-    rows += [
-        [s.news, number(s.effect, "+z.3f"), number(s.price), number(s.weight)] for s in simulations
-    ]
-    headers = ["What if", "Effect", "Price", "Weight"]
-    if quiet := no_news and no_news.outlook:
-        headers[2] = f"{quiet.point.capitalize()} price"
-        headers += [f"{100 * quiet.level:g}% interval", "Rise"]
-        for row, outlook in zip(rows, [quiet, *(s.outlook for s in simulations)], strict=True):
-            assert outlook is not None
-            row += [
-                f"{outlook.lower:.3f} to {outlook.upper:.3f}",
-                f"{outlook.rise_probability:.0%}",
-            ]
-    print_table(state.question, headers, rows, width=110 if quiet else None)
-    print("An effect assumes that the headline is the day's cause. Its weight, which needs an")
-    print(f"attributor, is the chance of that against no news.\n{CAVEAT}")
-
-
-def print_rollouts(rollouts: Sequence["Rollout"]) -> None:
-    for rollout in rollouts:
-        quiet, *_ = rollout.paths.values()
-        rows = [
-            [
-                name if step is path[0] else "",
-                str(step.day),
-                " + ".join(step.news),
-                number(step.price),
-                number(without.price),
-                number(step.weight),
-            ]
-            for name, path in rollout.paths.items()
-            if path is not quiet
-            for step, without in zip(path, quiet, strict=True)
-        ]
-        title = f"{rollout.state.question} (from {rollout.state.last.p:.3f})"
-        print_table(
-            title, ["Scenario", "Day", "News", "Price", "No news", "Weight"], rows, width=120
-        )
-    print(f"Each day builds on the model's own last price, and so on its errors.\n{CAVEAT}")
-
-
-def print_explanation(explanation: "Explanation") -> None:
-    from swm_jax.records.fields import plain
-
-    e, shown = explanation, explanation.news[:MAX_NEWS_SHOWN]
-    rows = [
-        [
-            x.title,
-            number(x.weight),
-            number(x.effect, "+z.3f"),
-            "yes" * x.fits,
-            number(x.score, ".2f"),
-        ]
-        for x in shown
-    ]
-    if rest := e.news[MAX_NEWS_SHOWN:]:
-        rows.append([f"({len(rest)} more)", number(sum(x.weight for x in rest)), "", "", ""])
-    rows.append(["(no news)", number(e.null_weight), "", "", ""])
-    title = f"{e.question} On {e.day} it moved {e.move:+z.3f}, from {e.before_price:.3f}."
-    print_table(title, ["News", "Weight", "Effect", "Fits", "Teacher"], rows)
-    print(f"{plain(e.verdict)}\n{CAVEAT}")
 
 
 def print_calibration(calibration: "Calibration") -> None:
@@ -123,6 +49,11 @@ def print_backtest(result: dict[str, Any]) -> None:
     coverage = f"Coverage at {result['all']['uncertainty']['level']:g}"
     title = "Skill by month, with 95% intervals, resampling events"
     print_table(title, ["Month", "n", *titles.values(), coverage], rows, width=180)
+    print_memory(result["memory"])
+    if result["invented"]:
+        print("These records, or the model's, are invented, so this says nothing of real markets.")
+    if result["missing"]:
+        print(f"Not tested: {result['missing']:,} with no readable answer.")
     if untested := result["prices_only"]:
         print(f"For their prices only: {untested:,} that the models may have seen, or not sampled.")
     if result["too_early"]:

@@ -8,18 +8,15 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
-from swm_jax.cli import forecast_tables
+from swm_jax.cli import what_if_tables
+from swm_jax.cli.model_flags import ModelFlags, with_model_flags
 from swm_jax.cli.options import (
     AsJson,
-    Attributor,
     CalibrationFile,
     Level,
     MaxNews,
-    NeededAttributor,
     NewsCutoff,
     Seed,
-    Template,
-    WorldModel,
     day_option,
 )
 from swm_jax.errors import SwmError, located
@@ -29,11 +26,11 @@ Point = Annotated[
 ]
 
 
+@with_model_flags()
 def forecast(
+    flags: ModelFlags,
     records: Annotated[str, Argument(help="JSON Lines, plain or gzipped: a path or hf://...")],
-    world_model: WorldModel,
     out: Annotated[Path, Option(help="The file of prediction rows to write.")],
-    attributor: Attributor = None,
     posterior: Annotated[
         bool, Option("--posterior", help="Weigh news by the records' scores, which is hindsight.")
     ] = False,
@@ -43,28 +40,27 @@ def forecast(
     news_cutoff: NewsCutoff = "target",
     max_news: MaxNews = 30,
     seed: Seed = 0,
-    template: Template = None,
 ) -> None:
     """Forecast each record's next price, with every item's weight and effect.
 
     Example: swm forecast test.jsonl --world-model runs/wm_small/model --attributor
     runs/attributor_small/model --out predictions.jsonl
     """
-    if posterior == (attributor is not None):
+    if posterior and flags.attributor:
         raise SwmError("Give either --attributor MODEL or --posterior, to say how news is weighed.")
-    reading = _reading(calibration, point, level)
+    reading = _reading(flags, calibration, point, level)
     from swm_jax.inference.forecast_file import forecast_file
     from swm_jax.records.candidates import NewsPolicy
 
     policy = NewsPolicy(news_cutoff, max_news, seed)
-    rows = forecast_file(
-        records, out, world_model, attributor, policy, template, calibration=calibration, **reading
-    )
+    reading |= {"calibration": calibration, "posterior": posterior, "settings": flags.settings}
+    rows = forecast_file(records, out, *flags.named, policy, flags.template, **reading)
     print(f"Prediction rows written to {out}: {rows}.")
 
 
+@with_model_flags("memory_control")
 def simulate(
-    world_model: WorldModel,
+    flags: ModelFlags,
     question: Annotated[str | None, Option(help="The market's question.")] = None,
     prices: Annotated[str | None, Option(help="Daily prices, oldest first: 0.41,0.44")] = None,
     news: Annotated[
@@ -74,54 +70,73 @@ def simulate(
         str | None, Option(metavar="FILE", help="Timelines of several days, in YAML or JSON.")
     ] = None,
     rules: Annotated[str, Option(help="How the market resolves.")] = "",
-    date: Annotated[date | None, day_option("Of the last price. By default today, in UTC.")] = None,
-    attributor: Attributor = None,
+    corpus: Annotated[Path | None, Option(metavar="FILE", help="A corpus to look in.")] = None,
+    market: Annotated[
+        list[str] | None, Option(help="Its id there, or words from its question. Repeatable.")
+    ] = None,
+    date: Annotated[
+        date | None,
+        day_option("Of the last price, in UTC. By default today, or a market's latest."),
+    ] = None,
     calibration: CalibrationFile = None,
     point: Point = "mean",
     level: Level = None,
-    template: Template = None,
     as_json: AsJson = False,
 ) -> None:
     """Show what each hypothetical headline, or each timeline of them, would do to the price.
 
-    Example: swm simulate --world-model runs/demo/world_model/model --question "Will the Ashholt
-    bridge open this year?" --prices 0.41,0.44 --news "Cracks halt all work on the Ashholt bridge"
+    The market is --question and --prices, or --market in a --corpus.
+
+    Example: swm simulate --question "Jerome Powell out as Fed Chair by May 14?" --prices 0.027
+    --news "Powell says he will serve out his full term"
     """
     from swm_jax.records.scenarios import read_scenarios
     from swm_jax.records.types import State
 
     if bool(news) == bool(scenarios):
         raise SwmError("Give either --news TEXT or --scenarios FILE, to say what happens.")
-    state = None
-    if news or question or prices or rules or date:
+    states: list[tuple[State, dict[str, Any]]] = []  # Each with the keys that name its market.
+    if corpus or market:
+        if not (corpus and market) or question or prices or rules:
+            raise SwmError(
+                "Give both --corpus and --market, in place of --question, --prices and --rules."
+            )
+        states = _in_corpus(corpus, market, date)
+    elif news or question or prices or rules or date:
         if question is None or prices is None:
             raise SwmError("Give both --question and --prices, to say which market it is.")
-        state = State.daily(question, _parse_prices(prices), rules=rules, day=date)
-    markets = read_scenarios(scenarios, state) if scenarios else []
-    reading = _reading(calibration, point, level)
-    from swm_jax.inference.social_world_model import SocialWorldModel
+        states = [(State.daily(question, _parse_prices(prices), rules=rules, day=date), {})]
+    given: list[State | None] = [state for state, _ in states] or [None]
+    markets = [m for state in given for m in read_scenarios(scenarios, state)] if scenarios else []
+    reading = _reading(flags, calibration, point, level)
     from swm_jax.progress import progress
 
-    swm = SocialWorldModel.load(world_model, attributor, template, calibration=calibration)
-    if state and news:
-        simulations = swm.simulate(state, news, **reading)
+    swm = flags.load(calibration)
+    swm.quiet = not as_json  # A table has the notes at its foot.
+    if news:
+        answers = [(state, keys, swm.simulate(state, news, **reading)) for state, keys in states]
         if as_json:
-            _print_json([simulation.as_json() for simulation in simulations])
-        else:
+            _print_json(
+                [keys | s.as_json() for _, keys, simulations in answers for s in simulations]
+            )
+            return
+        for state, _, simulations in answers:
             (quiet,) = swm.roll_out(state, {}, **reading).paths.values()
-            forecast_tables.print_simulations(state, simulations, quiet[0])
+            what_if_tables.print_simulations(state, simulations, quiet[0])
+        what_if_tables.print_notes(s for *_, simulations in answers for s in simulations)
         return
     with progress("Simulating days", max(market.length for market in markets)) as advance:
         rollouts = swm.roll_out_many(markets, advance, **reading)
     if as_json:
         _print_json([rollout.as_json() for rollout in rollouts])
     else:
-        forecast_tables.print_rollouts(rollouts)
+        what_if_tables.print_rollouts(rollouts)
+        what_if_tables.print_notes(rollouts)
 
 
+@with_model_flags("memory_control")
 def explain(
-    world_model: WorldModel,
-    attributor: NeededAttributor,
+    flags: ModelFlags,
     market: Annotated[str, Option(help="Its id, or words from its question.")],
     day: Annotated[date, day_option("Of the price that the move ended at, in UTC.")],
     records: Annotated[
@@ -130,7 +145,6 @@ def explain(
     corpus: Annotated[Path | None, Option(metavar="FILE", help="A corpus to look in.")] = None,
     news_cutoff: NewsCutoff = "target",
     max_news: MaxNews = 0,
-    template: Template = None,
     as_json: AsJson = False,
 ) -> None:
     """Rank the news behind one market's move on a past day, or say that nothing explains it.
@@ -145,18 +159,41 @@ def explain(
 
     with open_markets(records or (), corpus) as markets:
         transition = markets.transition(markets.find(market), day, news_cutoff)
-    from swm_jax.inference.social_world_model import SocialWorldModel
-
-    swm = SocialWorldModel.load(world_model, attributor, template)
+    swm = flags.load()
+    swm.quiet = not as_json
     explanation = swm.explain(transition, NewsPolicy(news_cutoff, max_news))
     if as_json:
         _print_json(asdict(explanation))
     else:
-        forecast_tables.print_explanation(explanation)
+        what_if_tables.print_explanation(explanation)
+        what_if_tables.print_notes([explanation])
 
 
-def _reading(calibration: str | None, point: str, level: float | None) -> dict[str, Any]:
-    if level is not None and not calibration:
+def _in_corpus(
+    corpus: Path, markets: list[str], day: date | None
+) -> list[tuple[Any, dict[str, Any]]]:
+    from swm_jax.corpus.lookup import states_in
+
+    return [
+        (
+            state,
+            {
+                "market_id": market.market_id,
+                "event_id": market.event_id,
+                "question": state.question,
+                "before_price": state.last.p,
+            },
+        )
+        for market, state in states_in(corpus, markets, day)
+    ]
+
+
+def _reading(
+    flags: ModelFlags, calibration: str | None, point: str, level: float | None
+) -> dict[str, Any]:
+    from swm_jax.models.loading import resolve
+
+    if level is not None and not (calibration or resolve(*flags.named).calibration):
         raise SwmError("Intervals need --calibration FILE, from `swm calibrate`.", field="--level")
     return {"point": point} | ({} if level is None else {"level": level})
 

@@ -1,7 +1,6 @@
 """The subcommands that label transitions and compare teachers."""
 
 import json
-from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,14 +8,12 @@ import typer
 from typer import Argument, Option
 
 from swm_jax.cli import tables
-from swm_jax.cli.options import AsJson
+from swm_jax.cli.options import AsJson, TokenPrice
 from swm_jax.errors import SwmError
 
 if TYPE_CHECKING:
-    from swm_jax.labelling.job import LabelJob, Plan, Summary
+    from swm_jax.labelling.job import LabelJob, Summary
     from swm_jax.labelling.teacher import Teacher
-
-Prices = tuple[float | None, float | None]  # For a million input tokens, and a million output.
 
 
 def label(
@@ -43,8 +40,8 @@ def label(
     dry_run: Annotated[
         bool, Option("--dry-run", help="Print the requests, tokens and cost, and send nothing.")
     ] = False,
-    input_price: Annotated[float | None, Option(min=0, help="For a million tokens.")] = None,
-    output_price: Annotated[float | None, Option(min=0, help="For a million tokens.")] = None,
+    input_price: TokenPrice = None,
+    output_price: TokenPrice = None,
     limit: Annotated[
         int | None, Option(min=0, help="Ask about only the first N transitions that need it.")
     ] = None,
@@ -74,8 +71,7 @@ def label(
     if records is None:
         print(context.get_help())
         return
-    if (input_price is None) != (output_price is None):
-        raise SwmError("Give both --input-price and --output-price, or neither.")
+    tables.check_prices(input_price, output_price)
     from swm_jax.labelling.endpoint import EndpointTeacher
     from swm_jax.labelling.job import LabelJob
     from swm_jax.net.http import HttpPolicy
@@ -97,7 +93,9 @@ def label(
 
     job = LabelJob(records, teacher, out, cache=cache, limit=limit, overwrite=overwrite)
     if dry_run:
-        _print_plan(job.plan(), (input_price, output_price))
+        plan = job.plan()
+        print(f"Transitions: {plan.transitions:,}")
+        tables.print_requests(plan.requests, plan.cached, plan.tokens, (input_price, output_price))
         return
     summary = job.run()
     _print_summary(job, summary, (input_price, output_price))
@@ -125,13 +123,7 @@ def compare(
         tables.print_comparison(comparison)
 
 
-def _print_plan(plan: "Plan", prices: Prices) -> None:
-    print(f"Transitions: {plan.transitions:,}")
-    print(f"Requests: {plan.requests:,} to send, {plan.cached:,} already in the cache")
-    print(f"Tokens, estimated without thinking or retries: {_spent(plan.tokens, prices)}")
-
-
-def _print_summary(job: "LabelJob", summary: "Summary", prices: Prices) -> None:
+def _print_summary(job: "LabelJob", summary: "Summary", prices: tables.Prices) -> None:
     plan, profile = summary.plan, summary.profile
     print(f"Transitions written to {job.out}: {plan.transitions:,}")
     print(
@@ -140,7 +132,7 @@ def _print_summary(job: "LabelJob", summary: "Summary", prices: Prices) -> None:
     )
     for reason, count in summary.failures.most_common():
         print(f"  {count:,} failed on {reason}")
-    print(f"Tokens: {_spent(job.teacher.tokens, prices)}")
+    print(f"Tokens: {tables.spent(job.teacher.tokens, prices)}")
     print(f"Coverage: {tables.number(profile.coverage, '.1%')} of {profile.labelled:,} labelled")
     print(f"Top-1 mass: {tables.number(profile.top_1_mass)}")
     print(f"Scores missing: {summary.missing.total():,}")
@@ -148,12 +140,3 @@ def _print_summary(job: "LabelJob", summary: "Summary", prices: Prices) -> None:
         print(f"  {count:,} {reason}")
     if summary.failures:
         print("Run the same command to ask again for what failed.")
-
-
-def _spent(tokens: Mapping[str, int], prices: Prices) -> str:
-    counts = tokens["input"], tokens["output"]
-    text = "{:,} in, {:,} out".format(*counts)
-    if prices[0] is None or prices[1] is None:
-        return text
-    cost = (counts[0] * prices[0] + counts[1] * prices[1]) / 1e6
-    return f"{text}, at a cost of {cost:,.{2 if cost >= 1 else 4}f}"

@@ -10,10 +10,7 @@ from typer import Option
 from swm_jax.errors import SwmError
 from swm_jax.records.times import parse_day
 
-WorldModel = Annotated[str, Option(metavar="MODEL", help="A world model's folder or hub id.")]
-Attributor = Annotated[
-    str | None, Option(metavar="MODEL", help="An attributor's folder or hub id.")
-]
+TokenPrice = Annotated[float | None, Option(min=0, help="For a million tokens.")]
 Template = Annotated[
     Path | None, Option(metavar="FILE", help="A Jinja template to word the prompts with.")
 ]
@@ -23,7 +20,6 @@ NewsCutoff = Annotated[
 AsJson = Annotated[bool, Option("--json", help="Print JSON in place of a table.")]
 MaxNews = Annotated[int, Option(min=0, help="Above this, a random sample. 0 keeps all.")]
 Seed = Annotated[int, Option(help="The seed of that sample.")]
-NeededAttributor = Annotated[str, Option(metavar="MODEL", help="An attributor's folder or hub id.")]
 CalibrationFile = Annotated[
     str | None, Option("--calibration", metavar="FILE", help="From `swm calibrate`.")
 ]

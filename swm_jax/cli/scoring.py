@@ -7,15 +7,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from swm_jax.cli import forecast_tables, tables
-from swm_jax.cli.options import (
-    AsJson,
-    MaxNews,
-    NeededAttributor,
-    NewsCutoff,
-    Seed,
-    Template,
-    WorldModel,
-)
+from swm_jax.cli.model_flags import ModelFlags, with_model_flags
+from swm_jax.cli.options import AsJson, MaxNews, NewsCutoff, Seed
 from swm_jax.errors import located
 
 
@@ -44,10 +37,10 @@ def evaluate(
             tables.print_intervals(result)
 
 
+@with_model_flags()
 def calibrate(
+    flags: ModelFlags,
     records: Annotated[list[str], Argument(help="Records that the models did not train on.")],
-    world_model: WorldModel,
-    attributor: NeededAttributor,
     out: Annotated[Path, Option(help="The JSON file to write.")],
     drift_from: Annotated[
         list[str] | None,
@@ -56,7 +49,6 @@ def calibrate(
     news_cutoff: NewsCutoff = "target",
     max_news: MaxNews = 30,
     seed: Seed = 0,
-    template: Template = None,
 ) -> None:
     """Fit a drift, a shrinkage of the news and intervals, for `forecast` and `simulate` to use.
 
@@ -67,15 +59,17 @@ def calibrate(
     from swm_jax.workflows.calibrate import calibrate as run
 
     policy = NewsPolicy(news_cutoff, max_news, seed)
-    calibration = run(records, out, world_model, attributor, policy, drift_from or (), template)
+    calibration = run(
+        records, out, *flags.named, policy, drift_from or (), flags.template, flags.settings
+    )
     forecast_tables.print_calibration(calibration)
     print(f"The calibration is {out}.")
 
 
+@with_model_flags()
 def backtest(
+    flags: ModelFlags,
     records: Annotated[list[str], Argument(help="From `swm build --days every`: all its files.")],
-    world_model: WorldModel,
-    attributor: NeededAttributor,
     out: Annotated[Path, Option(metavar="DIR", help="For the results.")] = Path("runs/backtest"),
     news_cutoff: NewsCutoff = "last-price",
     spread: Annotated[float, Option(help="From bid to ask, as a price.")] = 0.01,
@@ -87,7 +81,6 @@ def backtest(
     ] = 1.0,
     max_news: MaxNews = 30,
     seed: Annotated[int, Option(help="Of both samples, and of the random rule.")] = 0,
-    template: Template = None,
     as_json: AsJson = False,
 ) -> None:
     """Walk forward by month, calibrating on the past alone. Report skill, and returns after costs.
@@ -103,7 +96,9 @@ def backtest(
     from swm_jax.workflows.backtest import backtest as run
 
     policy = NewsPolicy(news_cutoff, max_news, seed)
-    result = run(records, out, world_model, attributor, policy, terms, level, sample, template)
+    result = run(
+        records, out, *flags.named, policy, terms, level, sample, flags.template, flags.settings
+    )
     if as_json:
         print(json.dumps(result, indent=2))
     else:

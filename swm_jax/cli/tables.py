@@ -1,13 +1,18 @@
 """Results as tables on standard output."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
+from swm_jax.errors import SwmError
+
 if TYPE_CHECKING:
     from swm_jax.training.plan import Plan
+
+Prices = tuple[float | None, float | None]  # For a million input tokens, and a million output.
 
 
 def print_scores(scores: dict[str, Any], shuffled: dict[str, Any] | None = None) -> None:
@@ -27,6 +32,13 @@ def print_scores(scores: dict[str, Any], shuffled: dict[str, Any] | None = None)
 
     if scores["unreadable"]:
         print(f"Unreadable answers, scored as no change: {scores['unreadable']:,}.\n")
+    if scores["missing"]:
+        print(f"Missing answers, left out of the scores: {scores['missing']:,}.\n")
+    if scores["invented"]:
+        print(
+            "These records, or the model's, are invented, so this says nothing of real markets.\n"
+        )
+    print_memory(scores["memory"])
 
     if attribution := scores["attribution"]:
         constant = attribution["constant_null"]
@@ -43,6 +55,20 @@ def print_scores(scores: dict[str, Any], shuffled: dict[str, Any] | None = None)
         print_table(
             title.format(**attribution), ["Weights", "Mean KL", "Median KL", "Recall@3"], rows
         )
+
+
+def print_memory(memory: dict[str, Any] | None) -> None:
+    from swm_jax import metrics
+    from swm_jax.evaluation.memory import TITLES
+
+    if memory:
+        rows = [
+            [name, *(estimate(memory[key], m) for m in metrics.TITLES)]
+            for key, name in TITLES.items()
+        ]
+        title = f"The control for memory, on {memory['n']:,} transitions, with 95% intervals"
+        print_table(title, ["Forecast", *metrics.TITLES.values()], rows, width=160)
+        print(f"{memory['verdict']}\n")
 
 
 def print_intervals(scores: dict[str, Any]) -> None:
@@ -77,6 +103,9 @@ def print_ablations(results: list[dict[str, Any]]) -> None:
     ]
     headers = ["Ablation", "Series", "Setting", "MASE", "Corr", "Attr. MASE", "Attr. Corr"]
     print_table("The file has every metric, with intervals.", headers, rows, width=160)
+    for result in results:
+        if result["setting"] == "real news":
+            print_memory(result["memory"])
 
 
 def print_comparison(comparison: dict[str, Any]) -> None:
@@ -125,10 +154,29 @@ def print_plan(plan: "Plan", tflops: float) -> None:
         print("Tokens are estimated, without the backbone's tokenizer.")
 
 
+def check_prices(input_price: float | None, output_price: float | None) -> None:
+    if (input_price is None) != (output_price is None):
+        raise SwmError("Give both --input-price and --output-price, or neither.")
+
+
+def print_requests(requests: int, cached: int, tokens: Mapping[str, int], prices: Prices) -> None:
+    print(f"Requests: {requests:,} to send, {cached:,} already in the cache")
+    print(f"Tokens, estimated without thinking or retries: {spent(tokens, prices)}")
+
+
+def spent(tokens: Mapping[str, int], prices: Prices) -> str:
+    counts = tokens["input"], tokens["output"]
+    text = "{:,} in, {:,} out".format(*counts)
+    if prices[0] is None or prices[1] is None:
+        return text
+    cost = (counts[0] * prices[0] + counts[1] * prices[1]) / 1e6
+    return f"{text}, at a cost of {cost:,.{2 if cost >= 1 else 4}f}"
+
+
 def estimate(scores: dict[str, Any], key: str, spec: str = "z.3f") -> str:
     from swm_jax.evaluation.intervals import Estimate
 
-    return " ".join(Estimate(scores[key], *scores["intervals"][key] or ()).text(spec))
+    return " ".join(Estimate.of(scores, key).text(spec))
 
 
 def number(value: float | None, spec: str = ".3f") -> str:

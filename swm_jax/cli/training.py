@@ -39,7 +39,7 @@ def plan(
 
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_num_cpu_devices", devices)
-    from swm_jax.model.sharding import make_mesh
+    from swm_jax.models.qwen.sharding import make_mesh
     from swm_jax.training.plan import make_plan
 
     result = make_plan(settings, make_mesh(settings.replicas), tflops)
@@ -71,7 +71,7 @@ def train(
     Example: swm train --config wm_small --config.data.train=train.jsonl
     """
     settings = _settings(config, context, template)
-    from swm_jax.model.hosts import connect, is_first
+    from swm_jax.models.qwen.hosts import connect, is_first
 
     connect(coordinator, hosts, host_index, distributed)
     if not is_first():

@@ -51,6 +51,11 @@ def daily_closes(prices: Iterable[tuple[int, float]], fill_days: int = 0) -> lis
     return closes
 
 
+def after_last_gap(closes: Sequence[Close]) -> list[Close]:
+    """A model takes a history of any length, but takes its prices for daily ones."""
+    return [c for i, c in enumerate(closes, 1) if closes[-1].day - c.day == len(closes) - i]
+
+
 def _from_midnight(close: Close) -> int:
     return abs(close.t - (close.day + 1) * DAY)
 

@@ -8,14 +8,15 @@ from datetime import date
 from functools import cached_property
 
 from swm_jax.corpus.build import BuildSettings, transition_of
+from swm_jax.corpus.closes import after_last_gap, daily_closes
 from swm_jax.corpus.ranking import NewsIndex
 from swm_jax.corpus.selection import Day, select_days
-from swm_jax.corpus.store import Corpus, open_corpus
+from swm_jax.corpus.store import Corpus, Market, open_corpus
 from swm_jax.errors import Location, SwmError
 from swm_jax.records.candidates import Cutoff
 from swm_jax.records.times import day_of
 from swm_jax.records.transitions import read_transitions
-from swm_jax.records.types import Transition
+from swm_jax.records.types import Price, State, Transition
 
 
 class Markets(ABC):
@@ -82,6 +83,15 @@ def open_markets(
         yield _InCorpus(opened)
 
 
+def states_in(
+    corpus: Location, markets: Sequence[str], day: date | None
+) -> list[tuple[Market, State]]:
+    """Each market is an id, or words from its question. A state ends on `day`, or at its latest."""
+    with open_corpus(corpus) as opened:
+        found = _InCorpus(opened)
+        return [found.state(found.find(text), day) for text in markets]
+
+
 class _InRecords(Markets):
     def __init__(self, files: Sequence[Location]) -> None:
         self.questions = {}
@@ -114,6 +124,19 @@ class _InCorpus(Markets):
         market, chosen = self._markets[market_id], self._days(market_id, settings)[day]
         news = self._index.candidates(market.question, chosen.news, settings.max_news)
         return transition_of(market, chosen, news, settings)
+
+    def state(self, market_id: str, day: date | None) -> tuple[Market, State]:
+        market = self._markets[market_id]
+        closes = daily_closes(self._corpus.prices(market_id))
+        known = [close for close in closes if day is None or day_of(close.t) <= day]
+        if not closes:
+            raise SwmError("This market has no daily price. Choose another.", field="market")
+        if not known or (day and day_of(known[-1].t) != day):
+            nearest = day_of((known or closes[:1])[-1].t)
+            raise SwmError(f"This market has no price on {day}. Try {nearest}.", field="date")
+        window = known[-self._latest.window :]
+        history = [Price(t=close.t, p=close.p) for close in after_last_gap(window)]
+        return market, State(question=market.question, history=tuple(history), rules=market.rules)
 
     def _days(self, market_id: str, latest: BuildSettings) -> dict[date, Day]:
         market, every = self._markets[market_id], latest.model_copy(update={"days": "every"})

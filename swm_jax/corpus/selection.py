@@ -9,7 +9,7 @@ from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from swm_jax.corpus.closes import Close, daily_closes, z_scores
+from swm_jax.corpus.closes import Close, after_last_gap, daily_closes, z_scores
 from swm_jax.corpus.store import Corpus, Market, Window
 from swm_jax.records.candidates import Cutoff
 from swm_jax.records.times import DAY, day_of
@@ -107,10 +107,7 @@ def _latest(
     elif not history or now - history[-1].t > NEWS_DAYS * DAY:
         left_out[f"markets with no close in the {NEWS_DAYS} days before --now"] += 1
     else:
-        # A forecast takes a history of any length, so this one starts after its last gap.
-        unbroken = [
-            c for i, c in enumerate(history, 1) if history[-1].day - c.day == len(history) - i
-        ]
+        unbroken = after_last_gap(history)
         if cut := len(history) - len(unbroken):
             left_out["closes before a gap, which --fill-days would bridge"] += cut
         t = history[-1].t + DAY * max(1, -((history[-1].t - now) // DAY))

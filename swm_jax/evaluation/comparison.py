@@ -25,12 +25,21 @@ Key = tuple[str, float]
 @dataclass
 class Method:
     name: str
-    rows: dict[Key, Prediction] = field(default_factory=dict)  # Those with a target price.
-    unscored: int = 0
+    rows: dict[Key, Prediction] = field(default_factory=dict)  # Those that can be scored.
+    unscored: int = 0  # With no target price.
+    missing: int = 0  # With one, but with no readable answer.
 
     @classmethod
     def of(cls, name: str, rows: Iterable[Prediction]) -> Self:
-        return cls(name, {(r.market_id, r.t): r for r in rows if r.true_delta is not None})
+        method = cls(name)
+        for row in rows:
+            if row.true_delta is None:
+                method.unscored += 1
+            elif row.pred_delta is None:
+                method.missing += 1
+            else:
+                method.rows[row.market_id, row.t] = row
+        return method
 
 
 def read_method(file: Location) -> Method:
@@ -46,12 +55,13 @@ def read_method(file: Location) -> Method:
             continue
         raise SwmError(fault, file=file, line=line)
     method = Method.of(rows[0].method, rows)
+    if method.missing and not method.rows:
+        raise SwmError("Every answer is missing. Forecast again, or with another model.", file=file)
     if not method.rows:
         raise SwmError(
             "No row has a true_delta to score against. Forecast records that have target prices.",
             file=file,
         )
-    method.unscored = len(rows) - len(method.rows)
     if method.unscored:
         log.warning("%s: rows left unscored: %d with no target price.", file, method.unscored)
     return method
@@ -72,6 +82,7 @@ def join_methods(
                 file=file,
             )
         method.rows |= part.rows
+        method.missing += part.missing
     return list(methods.values())
 
 

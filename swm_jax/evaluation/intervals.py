@@ -19,6 +19,11 @@ class Estimate(NamedTuple):
     lower: float | None = None
     upper: float | None = None
 
+    @classmethod
+    def of(cls, scores: Mapping[str, Any], name: str) -> "Estimate":
+        """From what `as_json` wrote."""
+        return cls(scores[name], *scores["intervals"][name] or ())
+
     def text(self, spec: str = "z.3f") -> tuple[str, str]:
         """The value, and its interval, which may be empty."""
         interval = "" if self.lower is None else f"[{self.lower:{spec}}, {self.upper:{spec}}]"

@@ -10,7 +10,12 @@ Order = Literal["random", "prior", "posterior"]
 
 
 def with_pool(row: Prediction, size: int | None, order: Order, seed: int = 0) -> Prediction:
-    """Keeps the first `size` items. Exact, because the attributor scores each item alone."""
+    """Keeps the first `size` items. Exact for a trained attributor, which scores each item alone.
+
+    Other attributors have seen all of the items, and their weights are only renormalised.
+    """
+    if row.pred_delta is None:
+        return row
 
     def rank(item: PredictionItem) -> tuple[float, bytes]:
         # Ties go by lot, because some files list the attributed items first.

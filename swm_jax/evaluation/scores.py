@@ -6,6 +6,7 @@ from swm_jax.errors import Location, SwmError
 from swm_jax.evaluation.attribution import attribution_scores
 from swm_jax.evaluation.comparison import PERSISTENCE, Comparison, Method, read_method
 from swm_jax.evaluation.intervals import as_json
+from swm_jax.evaluation.memory import memory_scores
 from swm_jax.evaluation.uncertainty import uncertainty_scores
 from swm_jax.metrics import forecast_metrics
 
@@ -38,6 +39,9 @@ def method_scores(method: Method) -> dict[str, Any]:
         **{name: _scores(subset, method.name) for name, subset in subsets.items()},
         "unscored": method.unscored,
         "unreadable": sum(row.unreadable for row in method.rows.values()),
+        "missing": method.missing,
+        "invented": any(row.invented for row in method.rows.values()),
+        "memory": memory_scores(method.rows.values()),
         "persistence": {
             name: {"n": len(s.keys), **forecast_metrics(0 * s.bootstrap.true, s.bootstrap.true)}
             for name, s in subsets.items()

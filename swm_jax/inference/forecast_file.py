@@ -9,14 +9,16 @@ from swm_jax.calibration.calibration import DEFAULT_LEVEL
 from swm_jax.errors import Location, SwmError, located
 from swm_jax.files import check_output, sha256
 from swm_jax.hub import local_file
-from swm_jax.inference.social_world_model import DEFAULT_POLICY, SocialWorldModel
+from swm_jax.inference.social_world_model import DEFAULT_POLICY, DEFAULT_SETTINGS, SocialWorldModel
 from swm_jax.inputs.packing import Work
+from swm_jax.models.loading import Named, resolve
+from swm_jax.models.settings import ModelSettings
 from swm_jax.net.cache import AnswerCache, cache_key
 from swm_jax.progress import progress
 from swm_jax.records.candidates import NewsPolicy
 from swm_jax.records.forecast import Point, check_reading
 from swm_jax.records.jsonl import Journal
-from swm_jax.records.predictions import POSTERIOR_METHOD, Origin, method_name, prediction_row
+from swm_jax.records.predictions import POSTERIOR_METHOD, method_name, prediction_row
 from swm_jax.records.sampling import Sampling, SamplingTally
 from swm_jax.records.transitions import (
     has_scores,
@@ -32,8 +34,8 @@ log = logging.getLogger(__name__)
 def forecast_file(
     records: Location,
     out: Path,
-    world_model: Location,
-    attributor: Location | None,
+    world_model: Named = None,
+    attributor: Named = None,
     policy: NewsPolicy = DEFAULT_POLICY,
     template: Location | None = None,
     cache: AnswerCache | None = None,
@@ -41,43 +43,56 @@ def forecast_file(
     calibration: Location | None = None,
     point: Point = "mean",
     level: float = DEFAULT_LEVEL,
+    posterior: bool | None = None,
+    settings: ModelSettings = DEFAULT_SETTINGS,
 ) -> int:
-    """Forecasts with the attributor or, given none, with the posterior. Returns the row count."""
-    posterior = attributor is None
+    """Returns the row count. By default the posterior weighs the news only if no model can."""
+    sources = resolve(world_model, attributor)
+    posterior = sources.attributor is None if posterior is None else posterior
+    if not (posterior or sources.attributor):
+        raise SwmError("Give either --attributor MODEL or --posterior, to say how news is weighed.")
     if posterior and (calibration or point != "mean"):
         raise SwmError("--calibration and --point need --attributor, in place of --posterior.")
     check_reading(point, level)
     check_output(out, [local_file(file) for file in (records, calibration) if file])
     total, sampling = _check_records(records, posterior)
     out.parent.mkdir(parents=True, exist_ok=True)
-    swm = SocialWorldModel.load(world_model, attributor, template, cache, calibration)
+    if posterior:  # Without the attributor and the calibration of a demo's folder.
+        world_model, attributor = sources.world_model, None
+    swm = SocialWorldModel.load(world_model, attributor, template, cache, calibration, settings)
     job = (sha256(local_file(records)), swm.identities, policy, swm.calibration, point, level)
+    choices = posterior, settings.memory_control, settings.base_url
 
     def transitions() -> Iterator[Transition]:
         return (t for t in read_transitions(records) if not (posterior and t.needs_scores))
 
     _check_prompts(records, swm)
+    missing = 0
     with (
-        Journal(out, cache_key(repr(job)).hex()[:12]) as journal,
+        Journal(out, cache_key(repr(job), choices).hex()[:12]) as journal,
         progress("Forecasting", total, journal.rows) as advance,
     ):
         if journal.rows:
             log.info("Continuing after row %d of %d.", journal.rows, total)
-        inputs, hindsight = tee(islice(transitions(), journal.rows, None))
+        inputs, past, hindsight = tee(islice(transitions(), journal.rows, None), 3)
         if posterior:
             method = POSTERIOR_METHOD
             forecasts = swm.forecast_with_posterior(inputs, policy, advance)
         else:
             queries = (transition.query for transition in inputs)
-            method = method_name(point, calibrated=bool(calibration))
+            method = method_name(point, calibrated=bool(swm.calibration))
             forecasts = swm.forecast_many(
                 queries, policy, advance, point=point, level=level, sampling=sampling
             )
-        origin = Origin(method, policy.cutoff, records, swm.model_date)
+        origin = swm.origin(method, policy.cutoff, records)
+        forecasts = swm.with_memory_control(past, forecasts)
         for transition, forecast in zip(hindsight, forecasts, strict=True):
             journal.append(prediction_row(transition, forecast, origin))
+            missing += forecast.unreadable
 
-    work = sum((model.work for model in swm.models), Work())
+    if missing:
+        log.warning("Rows with no forecast: %d. The same command asks for them again.", missing)
+    work = sum((getattr(model, "work", Work()) for model in swm.models), Work())
     if work.tokens:
         log.info(
             "Computed %s tokens, %.1f%% of them padding, for prompts of %s (ratio %.2f).",

@@ -3,24 +3,34 @@
 import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from datetime import date
 from itertools import tee
-from pathlib import Path
 from typing import Any, Self
 
 from swm_jax.calibration.calibration import DEFAULT_LEVEL, Calibration
 from swm_jax.errors import Location, SwmError, located
-from swm_jax.inference.explanations import Explanation, explain
-from swm_jax.inference.finished import FinishedModel
-from swm_jax.inference.forecasts import finish, posterior_forecasts, prior_forecasts
-from swm_jax.inference.simulations import Rollout, Simulation, Simulator
-from swm_jax.inputs.prompts import Kind, read_template
-from swm_jax.model.folder import ModelFolder
-from swm_jax.model.sharding import make_mesh
+from swm_jax.inference import caveats
+from swm_jax.method.explanations import Explanation, explain
+from swm_jax.method.memory import with_memory_control
+from swm_jax.method.mixture import posterior_forecasts, prior_forecasts
+from swm_jax.method.protocols import (
+    About,
+    Attributor,
+    Limited,
+    Remembering,
+    Slow,
+    WorldModel,
+    about,
+)
+from swm_jax.method.simulations import Rollout, Simulation, Simulator
+from swm_jax.models.loading import Named, load_models, resolve
+from swm_jax.models.settings import ModelSettings
 from swm_jax.net.cache import AnswerCache
 from swm_jax.progress import Advance, no_progress
-from swm_jax.records.candidates import Cutoff, NewsPolicy, report_dropped
+from swm_jax.records.candidates import Cutoff, NewsPolicy, dropped_notes
 from swm_jax.records.forecast import Forecast, Point, check_reading
+from swm_jax.records.predictions import Origin
 from swm_jax.records.sampling import Sampling
 from swm_jax.records.scenarios import Scenarios
 from swm_jax.records.times import day_of
@@ -29,73 +39,86 @@ from swm_jax.records.types import NewsItem, Query, State, Transition
 log = logging.getLogger(__name__)
 
 DEFAULT_POLICY = NewsPolicy()
+DEFAULT_SETTINGS = ModelSettings()
 
 
 class SocialWorldModel:
+    """Every result carries its caveats as `notes`. Unless `quiet`, each is also logged, once."""
+
     def __init__(
         self,
-        world_model: FinishedModel,
-        attributor: FinishedModel | None = None,
+        world_model: WorldModel,
+        attributor: Attributor | None = None,
         calibration: Calibration | None = None,
     ) -> None:
         self.world_model, self.attributor, self.calibration = world_model, attributor, calibration
-        self.models = [model for model in (world_model, attributor) if model]
-        self._warned: set[str] = set()
-        fitted = calibration.source.models if calibration and calibration.source else {}
-        for model in self.models:
-            if fitted and fitted.get(model.card.kind) != model.identity:
-                name = model.card.kind.replace("_", " ")
-                log.warning("The calibration was fitted for another %s. Calibrate again.", name)
+        self.models = [world_model, *([attributor] * (attributor not in (None, world_model)))]
+        self.abouts: dict[str, About] = {"world_model": about(world_model)}
+        if attributor is not None:
+            self.abouts["attributor"] = about(attributor)
+        self.quiet, self.memory_control = False, True
+        self._logged: set[str] = set()
 
     @classmethod
     def load(
         cls,
-        world_model: Location,
-        attributor: Location | None = None,
+        world_model: Named = None,
+        attributor: Named = None,
         template: Location | None = None,
         cache: AnswerCache | None = None,
         calibration: Location | Calibration | None = None,
+        settings: ModelSettings = DEFAULT_SETTINGS,
     ) -> Self:
-        """From folders or hub ids. Simulations and posterior forecasts need no attributor.
+        """Each model is a folder, a hub id, `zero-shot[:BACKBONE]`, `llm:NAME` or an object.
+
+        The default is `zero-shot`. Named alone, it, an `llm:` model or a demo's folder gives both,
+        and that folder its calibration. Simulations and posterior forecasts need no attributor.
 
         `template` is a file that words the prompts of models that the paper's authors' code saved.
-        With a `cache`, no prompt is computed twice. Without a `calibration`, this is the paper's
-        method.
+        With a `cache`, a trained model computes no prompt twice. Without a `calibration`, this is
+        the paper's method.
         """
-        if not isinstance(calibration, Calibration | None):
+        sources = resolve(world_model, attributor)
+        if not isinstance(calibration := calibration or sources.calibration, Calibration | None):
             calibration = Calibration.load(calibration)
-        text = read_template(Path(template)) if template else None
-        folders: dict[Kind, ModelFolder] = {"world_model": ModelFolder(world_model)}
-        if attributor:
-            folders["attributor"] = ModelFolder(attributor)
-        if text and not any(folder.by_authors for folder in folders.values()):
-            raise SwmError("These models carry their own wording. Give no template.", file=template)
-        mesh = make_mesh()
-        models = {kind: FinishedModel(f, kind, mesh, text, cache) for kind, f in folders.items()}
-        return cls(models["world_model"], models.get("attributor"), calibration)
+        swm = cls(*load_models(sources, template, cache, settings), calibration)
+        swm.memory_control = settings.memory_control
+        return swm
 
     @property
     def identities(self) -> dict[str, str]:
-        return {model.card.kind: model.identity for model in self.models}
+        return {kind: model.identity or model.name for kind, model in self.abouts.items()}
+
+    @property
+    def invented(self) -> bool:
+        return any(model.invented for model in self.abouts.values())
 
     @property
     def horizon(self) -> date | None:
         """The last day that the models are known to have seen, or the calibration."""
-        cards = [model.card for model in self.models]
-        dates = [day for card in cards for day in (card.backbone_released, card.last_training_date)]
+        dates = [day for a in self.abouts.values() for day in (a.released, a.last_training_date)]
         if self.calibration and self.calibration.source:
             dates.append(self.calibration.source.last_target)
         return max(filter(None, dates), default=None)
 
     @property
     def model_date(self) -> str:
-        dated = all(m.card.backbone_released and m.card.last_training_date for m in self.models)
+        dated = all(a.released and a.last_training_date for a in self.abouts.values())
         return str(self.horizon) if dated else "unknown"
+
+    def origin(self, method: str, cutoff: Cutoff, records: Location) -> Origin:
+        return Origin(method, cutoff, records, self.model_date, self.invented)
 
     def check(self, query: Query) -> None:
         """Refuses, without running a model, a state that leaves no room for news."""
         for model in self.models:
-            model.encoder.room(query)
+            if isinstance(model, Limited):
+                model.check(query)
+
+    def warm_up(self) -> None:
+        for model in self.models:
+            if isinstance(model, Slow):
+                model.warm_up()
 
     def simulate(
         self,
@@ -107,9 +130,9 @@ class SocialWorldModel:
     ) -> list[Simulation]:
         """What each headline would do on its own, if it broke halfway to the next day's price."""
         headlines = [news] if isinstance(news, str) else list(news)
-        simulations = self._simulator(point, level).each_alone(state, headlines)
-        self._report_shortened()
-        return simulations
+        return self._simulator([state] if headlines else [], point, level).each_alone(
+            state, headlines
+        )
 
     def roll_out(
         self,
@@ -136,9 +159,8 @@ class SocialWorldModel:
         point: Point = "mean",
         level: float = DEFAULT_LEVEL,
     ) -> list[Rollout]:
-        rollouts = self._simulator(point, level).roll_out(markets, advance)
-        self._report_shortened()
-        return rollouts
+        asked = [market.state for market in markets if market.timelines]
+        return self._simulator(asked, point, level).roll_out(markets, advance)
 
     def forecast(
         self,
@@ -154,7 +176,7 @@ class SocialWorldModel:
         (forecast,) = self.forecast_many(
             [Query.of(state, news, t)], policy, point=point, level=level
         )
-        return forecast
+        return forecast.checked()
 
     def forecast_many(
         self,
@@ -167,17 +189,21 @@ class SocialWorldModel:
         sampling: Sampling | None = None,
     ) -> Iterator[Forecast]:
         """One forecast for each query, in order, streamed. `sampling` is how they were picked."""
-        self._check_use(point, level, policy.cutoff, sampling)
-        inputs, again = tee(queries)
-        return self._with_report(
-            finish(forecast, query.state, self.calibration, point, level)
-            for forecast, query in zip(self._prior(inputs, policy, advance), again, strict=True)
+        check_reading(point, level)
+        notes = caveats.of_calibration(
+            self.calibration, self.identities, level, policy.cutoff, sampling
         )
+        inputs, again = tee(queries)
+        finished = (
+            self._finish(query, forecast, point, level).noting(*notes)
+            for forecast, query in zip(self._prior(inputs, policy), again, strict=True)
+        )
+        return self._with_notes(finished, advance)
 
     def explain(self, transition: Transition, policy: NewsPolicy = DEFAULT_POLICY) -> Explanation:
         """Ranks the news behind a past move, by the two models alone."""
-        (forecast,) = self._with_report(self._prior([transition.query], policy, no_progress))
-        return explain(transition, forecast)
+        (forecast,) = self._with_notes(self._prior([transition.query], policy), no_progress)
+        return explain(transition, forecast.checked())
 
     def forecast_with_posterior(
         self,
@@ -188,60 +214,65 @@ class SocialWorldModel:
         """Last price + Σ π·μ. The teacher saw the target, so this cannot be done in advance."""
         if self.calibration:
             raise SwmError("A calibration is for an attributor's weights, not the posterior's.")
-        forecasts = posterior_forecasts(self.world_model, transitions, policy, advance)
-        return self._with_report(forecasts)
+        return self._with_notes(posterior_forecasts(self.world_model, transitions, policy), advance)
 
-    def _prior(
-        self, queries: Iterable[Query], policy: NewsPolicy, advance: Advance
+    def with_memory_control(
+        self, transitions: Iterable[Transition], forecasts: Iterable[Forecast]
     ) -> Iterator[Forecast]:
+        """If a model may remember these days, adds what it says of each when shown no news."""
+        for model in self.models if self.memory_control else ():
+            if isinstance(model, Remembering):
+                return with_memory_control(model, transitions, forecasts)
+        return (forecast for _, forecast in zip(transitions, forecasts, strict=True))
+
+    def _prior(self, queries: Iterable[Query], policy: NewsPolicy) -> Iterator[Forecast]:
         if self.attributor is None:
             raise SwmError("Weighing news needs an attributor. Load one with the world model.")
-        return prior_forecasts(self.world_model, self.attributor, queries, policy, advance)
+        return prior_forecasts(self.world_model, self.attributor, queries, policy)
 
-    def _simulator(self, point: Point, level: float) -> Simulator:
-        self._check_use(point, level)
-        if self.calibration and not getattr(self.calibration, point).shrink:
-            self._warn(
-                f"The calibration found the news of no use to the {point}, so every effect is 0. "
-                "Leave it out to see the models' own effects."
-            )
-        return Simulator(self.world_model, self.attributor, self.calibration, point, level)
+    def _finish(self, query: Query, forecast: Forecast, point: Point, level: float) -> Forecast:
+        """The paper's forecast is the mixture's mean, so that one passes unchanged."""
+        if forecast.unreadable:
+            return forecast
+        if self.calibration:
+            return self.calibration.apply(query.state.history, forecast, point, level)
+        return forecast if point == "mean" else replace(forecast, raw_delta=forecast.mixture()[1])
 
-    def _check_use(
-        self,
-        point: Point,
-        level: float,
-        cutoff: Cutoff | None = None,
-        sampling: Sampling | None = None,
-    ) -> None:
+    def _simulator(self, asked: Sequence[State], point: Point, level: float) -> Simulator:
         check_reading(point, level)
-        for misfit in self.calibration.misfits(level, cutoff, sampling) if self.calibration else ():
-            self._warn(misfit)
+        for state in asked if self.invented else ():
+            caveats.check_invented_market(state.question)
+        notes = caveats.of_models(self.abouts.values())
+        notes += caveats.of_calibration(self.calibration, self.identities, level)
+        notes += caveats.of_what_ifs(self.calibration, point)
 
-    def _warn(self, text: str) -> None:
-        if text not in self._warned:
-            self._warned.add(text)
-            log.warning("%s", text)
+        def finish(query: Query, forecast: Forecast) -> Forecast:
+            strange = caveats.of_strange_headlines(query) if self.invented else []
+            forecast = self._finish(query, forecast, point, level).noting(*strange, *notes)
+            self._log(forecast.notes)
+            return forecast
 
-    def _report_shortened(self) -> None:
-        for model in self.models:
-            model.encoder.report_shortened()
+        return Simulator(self.world_model, self.attributor, finish)
 
-    def _with_report(self, forecasts: Iterator[Forecast]) -> Iterator[Forecast]:
-        """Passes forecasts on, then logs what their reader should know."""
-        horizon = self.horizon or date.min
+    def _with_notes(self, forecasts: Iterator[Forecast], advance: Advance) -> Iterator[Forecast]:
+        """Each forecast's notes have its own counts, and the log gets their totals at the end."""
+        notes, horizon = caveats.of_models(self.abouts.values()), self.horizon or date.min
         dropped: Counter[str] = Counter()
-        seen = 0
+        all_seen = 0
         for forecast in forecasts:
+            forecast = forecast.noting(*notes)
+            self._log(forecast.notes)
             dropped.update(forecast.dropped)
-            seen += day_of(forecast.t) <= horizon
-            yield forecast
-        report_dropped(dropped)
-        self._report_shortened()
-        if seen:
-            log.warning(
-                "Targets that the models may have seen: %d. Their data, or the backbone's "
-                "release, is as late as %s.",
-                seen,
-                horizon,
-            )
+            all_seen += (seen := int(day_of(forecast.t) <= horizon))
+            advance()
+            yield forecast.noting(*dropped_notes(forecast.dropped), *caveats.of_seen(seen, horizon))
+        for total in (
+            [] if self.quiet else dropped_notes(dropped) + caveats.of_seen(all_seen, horizon)
+        ):
+            log.warning("%s", total)
+
+    def _log(self, notes: Iterable[str]) -> None:
+        for note in () if self.quiet else notes:
+            if note not in self._logged:
+                self._logged.add(note)
+                log.warning("%s", note)

@@ -41,10 +41,17 @@ class PromptEncoder:
 
     def encode(self, query: Query) -> list[Prompt]:
         """One prompt for each news item and, for an attributor, a last one for no news."""
+        prompts, shortened = self.fit(query)
+        self._shortened += shortened
+        return prompts
+
+    def fit(self, query: Query) -> tuple[list[Prompt], Counter[str]]:
+        """Those prompts, and a count of what was shortened for them."""
+        shortened: Counter[str] = Counter()
         # The rules get a fixed half, so that the state is the same before every item.
         all_rules = plain(query.state.rules)
         rules = self._cut(all_rules[: self._cap], self.room(query) // 2)
-        self._shortened["sets of rules"] += rules != all_rules
+        shortened["sets of rules"] += rules != all_rules
 
         def text(item: NewsItem, length: int) -> str:
             return self.format.text(self.kind, query, rules, shown_item(item, query.t, length))
@@ -58,14 +65,14 @@ class PromptEncoder:
             while article and (excess := len(prompts[i]) - self.format.max_tokens) > 0:
                 article = self._cut(article, -excess)
                 prompts[i] = self.tokenizer.encode(text(item, len(article))).ids
-            self._shortened["articles"] += article != item.article
+            shortened["articles"] += article != item.article
         if not all(0 < len(ids) <= self.format.max_tokens for ids in prompts):
             raise SwmError(
                 f"It must give from 1 to {self.format.max_tokens} tokens once the article is "
                 "shortened. Show the rules only once.",
                 field="template",
             )
-        return [np.array(ids, dtype=np.int32) for ids in prompts]
+        return [np.array(ids, dtype=np.int32) for ids in prompts], +shortened
 
     def room(self, query: Query) -> int:
         """The tokens left for the rules and the article. Refuses a state that leaves too few."""
@@ -82,7 +89,7 @@ class PromptEncoder:
 
     def report_shortened(self) -> None:
         """Logs what was cut since the last report."""
-        for what, count in (+self._shortened).items():
+        for what, count in self._shortened.items():
             log.info("Shortened to fit %d tokens: %d %s.", self.format.max_tokens, count, what)
         self._shortened.clear()
 

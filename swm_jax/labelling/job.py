@@ -5,7 +5,6 @@ the output from the cache. So the output never depends on the order or the numbe
 """
 
 import logging
-import re
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -21,6 +20,7 @@ from swm_jax.labelling.agreement import Profile
 from swm_jax.labelling.scored import given_scores, with_scores
 from swm_jax.labelling.teacher import Task, Teacher
 from swm_jax.net.cache import CACHE_NAME, AnswerCache
+from swm_jax.net.chat import estimated_tokens
 from swm_jax.net.http import Failure
 from swm_jax.progress import progress
 from swm_jax.records.transitions import numbered_transitions, read_transitions, write_transitions
@@ -184,6 +184,4 @@ def _beside(records: Location) -> Path:
 
 
 def _estimated_tokens(task: Task) -> dict[str, int]:
-    """A token for each digit, sign or character outside ASCII, and for up to 8 letters."""
-    pieces = re.findall(r"[A-Za-z]{1,8}|\S", task.prompt)
-    return {"input": len(pieces) + 30, "output": 2 + 10 * len(task.items)}  # 30 for the template.
+    return {"input": estimated_tokens(task.prompt), "output": 2 + 10 * len(task.items)}

@@ -1,22 +1,22 @@
 """The shapes of the teacher's replies. Only scores are read, and no scale is ever guessed."""
 
-import json
 import re
 from typing import Any
 
 from swm_jax.net.chat import Unreadable
+from swm_jax.net.replies import read_json, strict_object
 
 _SCORE = {"type": "integer", "minimum": 0, "maximum": 100}
 _NO_SCORE = "a reply that is not a whole score from 0 to 100"
 
 
 def item_schema() -> dict[str, Any]:
-    return _object({"score": _SCORE})
+    return strict_object({"score": _SCORE})
 
 
 def joint_schema(count: int) -> dict[str, Any]:
     """Keyed by item, because a model can lose its place in a long list."""
-    return _object({"scores": _object(dict.fromkeys(_ids(count), _SCORE))})
+    return strict_object({"scores": strict_object(dict.fromkeys(_ids(count), _SCORE))})
 
 
 def read_item(text: str) -> list[float]:
@@ -25,32 +25,18 @@ def read_item(text: str) -> list[float]:
     # Quotes, tags and braces suggest that the words are the article's, or a cut object's.
     if prose and text.lower().count("score") == 1 and not re.search(r'["<{]', text):
         return [_fraction(int(prose[1]))]
-    content = _json(text)
+    content = read_json(text)
     return [_fraction(content.get("score") if isinstance(content, dict) else content)]
 
 
 def read_joint(text: str, count: int) -> list[float]:
-    content = _json(text)
+    content = read_json(text)
     scores = content.get("scores") if isinstance(content, dict) else None
     if isinstance(scores, dict) and set(scores) == set(_ids(count)):
         scores = [scores[number] for number in _ids(count)]
     if not isinstance(scores, list) or len(scores) != count:
         raise Unreadable("a reply without just one score for each item")
     return [_fraction(score) for score in scores]
-
-
-def _json(text: str) -> Any:
-    fenced = re.fullmatch(r"```(?:json)?(.*)```", text, re.DOTALL)
-    try:
-        return json.loads(fenced[1] if fenced else text, object_pairs_hook=_without_repeats)
-    except (ValueError, RecursionError):
-        return None
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(dict(pairs)) < len(pairs):
-        raise ValueError("A key is repeated.")
-    return dict(pairs)
 
 
 def _fraction(score: Any) -> float:
@@ -61,12 +47,3 @@ def _fraction(score: Any) -> float:
 
 def _ids(count: int) -> list[str]:
     return [str(number) for number in range(1, count + 1)]
-
-
-def _object(properties: dict[str, Any]) -> dict[str, Any]:
-    return {
-        "type": "object",
-        "properties": properties,
-        "required": list(properties),
-        "additionalProperties": False,
-    }

@@ -2,7 +2,8 @@
 
 import logging
 import threading
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from queue import SimpleQueue
 from typing import Any, NamedTuple
 
@@ -10,6 +11,8 @@ from swm_jax.errors import SwmError
 from swm_jax.net.cache import Answer, AnswerCache
 from swm_jax.net.chat import ChatClient, ChatRequest, Unreadable, request_key
 from swm_jax.net.http import Failure, Rejected
+from swm_jax.net.refusals import TooLong
+from swm_jax.progress import progress
 
 log = logging.getLogger(__name__)
 
@@ -29,15 +32,40 @@ class _Job(NamedTuple):
 
 class Asker:
     def __init__(
-        self, client: ChatClient, cache: AnswerCache, concurrency: int, max_failures: int
+        self,
+        client: ChatClient,
+        cache: AnswerCache,
+        concurrency: int,
+        max_failures: int,
+        name: str = "",
     ) -> None:
-        self._client, self._cache = client, cache
+        """Answers are cached under `name`, which by default is the model's."""
+        self._client, self._cache, self._name = client, cache, name or client.model
         self._concurrency, self._max_failures = concurrency, max_failures
         self._todo: SimpleQueue[_Job | None] = SimpleQueue()
         self._done: SimpleQueue[tuple[bytes, Exception | None]] = SimpleQueue()
         self._pending: set[bytes] = set()
         self._lock = threading.Lock()
         self._failures_in_a_row = 0
+
+    def ask_or_miss(self, asks: Sequence[Ask]) -> None:
+        """For a model that is to be scored: only its own faults may leave an answer missing."""
+        failures: list[Failure] = []
+        with progress(f"Asking {self._client.model}", len(asks)) as advance:
+
+            def report(failure: Failure | None) -> None:
+                failures.extend(filter(None, [failure]))
+                advance()
+
+            self.ask_all(asks, report)
+        if lost := [failure for failure in failures if not _is_the_models(failure)]:
+            raise SwmError(
+                f"Requests that failed: {len(lost)}, the last on {lost[-1]}. The other answers are "
+                "kept, and the same command asks for these again.",
+                file=self._client.address,
+            )
+        for reason, count in Counter(failure.reason for failure in failures).items():
+            log.warning("%s gave no answer %d times, after %s.", self._client.model, count, reason)
 
     def ask_all(self, asks: Iterable[Ask], report: Callable[[Failure | None], None]) -> None:
         """Sends what the cache lacks, and reports each outcome. Only a few are held at once."""
@@ -52,7 +80,7 @@ class Asker:
             width = 1  # The first goes alone, so that a wrong key or parameter is sent but once.
             cached = False
             for ask in asks:
-                key = request_key(self._client.model, ask.request)
+                key = request_key(self._name, ask.request)
                 if key in self._pending:
                     continue
                 follows_an_answer, cached = cached, self._cache.get(key) is not None
@@ -122,3 +150,7 @@ class Asker:
             except Unreadable:
                 if not (attempts := attempts - 1):
                     raise
+
+
+def _is_the_models(failure: Failure) -> bool:
+    return isinstance(failure, Unreadable | Rejected) and not isinstance(failure, TooLong)

@@ -12,6 +12,7 @@ from swm_jax.errors import SwmError
 
 FORMAT_VERSION = 1
 CACHE_NAME = "label-cache.sqlite"
+OUTPUTS_NAME = "outputs-cache.sqlite"  # Of trained models.
 MARK = b"SWMa"
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS answers (key BLOB PRIMARY KEY, value TEXT, settings TEXT) WITHOUT ROWID

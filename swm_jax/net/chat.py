@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import re
 import threading
 from collections import Counter
 from typing import Any, NamedTuple
@@ -81,6 +82,11 @@ class _Completion(BaseModel):
 def request_key(model: str, request: ChatRequest) -> bytes:
     """Leaves out the address and the token budget, which do not change a finished answer."""
     return cache_key(model, request.prompt, request.schema, request.settings)
+
+
+def estimated_tokens(prompt: str) -> int:
+    """A token for each digit, sign or character outside ASCII, and for up to 8 letters."""
+    return len(re.findall(r"[A-Za-z]{1,8}|\S", prompt)) + 30  # 30 for the chat template.
 
 
 class ChatClient:

@@ -82,9 +82,13 @@ def candidate_scores(transition: Transition, indices: list[int]) -> list[float] 
     return [best[_identity(transition.news[i])] for i in indices]
 
 
+def dropped_notes(dropped: Mapping[str, int]) -> list[str]:
+    return [f"News items left out: {n} {_REASONS[reason]}." for reason, n in dropped.items()]
+
+
 def report_dropped(dropped: Mapping[str, int]) -> None:
-    for reason, count in dropped.items():
-        log.warning("News items left out: %d %s.", count, _REASONS[reason])
+    for note in dropped_notes(dropped):
+        log.warning("%s", note)
 
 
 def _identity(item: NewsItem) -> str:

@@ -1,14 +1,17 @@
 """A forecast: the next price, and each news item's part in it."""
 
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Literal, get_args
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Self, get_args
 
 import numpy as np
 
 from swm_jax.errors import SwmError
 
 Point = Literal["mean", "median"]
+
+EDGE = 0.005  # Prices count as at least this far from 0 and 1, so that their log-odds are finite.
 
 
 def check_reading(point: Point, level: float) -> None:
@@ -22,13 +25,20 @@ def clip_price(price: float) -> float:
     return min(max(price, 0.0), 1.0)
 
 
+def log_odds(price: Any) -> Any:
+    price = np.clip(price, EDGE, 1 - EDGE)
+    return np.log(price / (1 - price))
+
+
 @dataclass(frozen=True)
 class WeighedItem:
     news_idx: int
     title: str | None
     published_at: str | None
     weight: float  # The probability that this item is the cause.
-    effect: float  # The price change if it is.
+    effect: float | None  # The price change if it is. None if it weighed too little to be read.
+    range: tuple[float, float] | None = None  # Of the price if it is, at 80%.
+    reason: str | None = None
 
 
 @dataclass(frozen=True)
@@ -49,11 +59,29 @@ class Outlook:
 class Forecast:
     t: float
     before_price: float
-    raw_delta: float  # Before the price is kept within 0 to 1.
+    raw_delta: float  # Before the price is kept within 0 to 1. NaN if the answer is missing.
     null_weight: float | None = 1.0  # None from a method that weighs no news.
     news: tuple[WeighedItem, ...] = ()
     dropped: Mapping[str, int] = field(default_factory=dict)
     outlook: Outlook | None = None
+    notes: tuple[str, ...] = ()
+    no_news_delta: float | None = None  # The control for memory: the change when shown no news.
+
+    @property
+    def unreadable(self) -> bool:
+        """Whether a model gave no readable answer, so that there is no forecast."""
+        return math.isnan(self.raw_delta)
+
+    def checked(self, subject: str = "this day's news") -> Self:
+        """For a caller who asked one question, a missing answer is an error."""
+        if self.unreadable:
+            raise SwmError(
+                f"The model gave no readable answer about {subject}. Ask again, or use another."
+            )
+        return self
+
+    def noting(self, *notes: str) -> Self:
+        return replace(self, notes=tuple(dict.fromkeys((*self.notes, *notes))))
 
     @property
     def price(self) -> float:
@@ -65,7 +93,7 @@ class Forecast:
 
     def mixture(self) -> tuple[float, float, float]:
         """The mean, median and standard deviation of the effects, with null's at 0."""
-        outcomes = [(0.0, self.null_weight or 0.0), *((x.effect, x.weight) for x in self.news)]
+        outcomes = [(0.0, self.null_weight or 0.0), *((x.effect or 0, x.weight) for x in self.news)]
         effects, weights = np.array(sorted(outcomes)).T
         mean = weights @ effects
         below = weights.cumsum()

@@ -12,6 +12,7 @@ from swm_jax.files import check_version
 from swm_jax.records.candidates import Cutoff, candidate_scores
 from swm_jax.records.fields import Id, Number, Probability, Published, Score, Seconds
 from swm_jax.records.forecast import Forecast, Outlook, Point
+from swm_jax.records.invented_world import INVENTED
 from swm_jax.records.posterior import posterior
 from swm_jax.records.types import Price, Record, Transition
 
@@ -35,6 +36,7 @@ class Origin(NamedTuple):
     cutoff: Cutoff
     records: Location
     model_date: str | None  # The last day that the method may know of, or "unknown".
+    invented: bool = False  # Whether it learned from invented records.
 
 
 def _day_or_unknown(text: str) -> str:
@@ -49,6 +51,8 @@ class PredictionItem(Record):
     published_at: Published = None
     weight: Weight | None = None
     effect: Number | None = None
+    range: tuple[Number, Number] | None = None
+    reason: str | None = None
     score: Score = None
     posterior: Weight | None = None
 
@@ -65,12 +69,15 @@ class Prediction(Record):
     t: Seconds
     question: str | None = None
     before_price: Probability | None = None
-    pred_delta: Scored
+    pred_delta: Scored | None  # None if the answer is missing.
     raw_delta: Number | None = None
     pred_price: Number | None = None
     true_delta: Scored | None = None
     true_price: Probability | None = None
-    unreadable: bool = False  # The method gave no answer, so this row forecasts no change.
+    unreadable: bool = False  # The method gave no answer. A baseline's row then has no change.
+    no_news_delta: Scored | None = None  # The control for memory.
+    invented: bool = False  # The record is invented, or the model learned from such.
+    notes: tuple[str, ...] = ()
     attributed: bool | None = None
     null_weight: Weight | None = None
     news: tuple[PredictionItem, ...] = ()
@@ -97,6 +104,12 @@ class Prediction(Record):
         return row
 
     @model_validator(mode="after")
+    def _has_a_forecast(self) -> Self:
+        if self.pred_delta is None and not self.unreadable:
+            raise SwmError("Give a number, or mark the row as unreadable.", field="pred_delta")
+        return self
+
+    @model_validator(mode="after")
     def _whole_interval(self) -> Self:
         if (self.lower is None) != (self.upper is None) or (self.lower or 0) > (self.upper or 0):
             raise SwmError("An interval needs this, and an upper no smaller.", field="lower")
@@ -118,26 +131,34 @@ def prediction_row(
     pi = None if scores is None else posterior(scores)
     news = tuple(
         PredictionItem(
-            **asdict(item),
+            **{k: v for k, v in vars(item).items() if v or k not in ("range", "reason")},
             score=None if scores is None else scores[i],
             posterior=None if pi is None else pi[i],
         )
         for i, item in enumerate(forecast.news)
     )
+    changes = {
+        "pred_delta": forecast.delta,
+        "raw_delta": forecast.raw_delta,
+        "pred_price": forecast.price,
+    }
+    extra = asdict(forecast.outlook) if forecast.outlook else {}
+    extra |= dict.fromkeys(changes) if forecast.unreadable else changes
+    if forecast.no_news_delta is not None:
+        extra["no_news_delta"] = forecast.no_news_delta
     return Prediction(
         format_version=FORMAT_VERSION,
         method=origin.method,
         model_date=origin.model_date,
         records=Path(origin.records).name,
-        unreadable=unreadable,
+        unreadable=unreadable or forecast.unreadable,
+        invented=origin.invented or transition.teacher == INVENTED,
+        notes=forecast.notes,
         market_id=transition.market_id,
         event_id=transition.event_id,
         t=forecast.t,
         question=transition.question,
         before_price=forecast.before_price,
-        pred_delta=forecast.delta,
-        raw_delta=forecast.raw_delta,
-        pred_price=forecast.price,
         true_delta=transition.delta,
         true_price=transition.target.p if transition.target else None,
         # From all of the record's scores, so that every method and cutoff shares one subset.
@@ -148,5 +169,5 @@ def prediction_row(
         news_dropped=dict(forecast.dropped),
         categories=transition.categories,
         history=transition.history,
-        **(asdict(forecast.outlook) if forecast.outlook else {}),
+        **extra,
     )

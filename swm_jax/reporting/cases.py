@@ -31,7 +31,7 @@ def case_studies(comparison: Comparison) -> list[Case]:
 
     def gain(row: Prediction) -> float:
         true = row.true_delta or 0
-        return abs(true) - abs(true - row.pred_delta)
+        return abs(true) - abs(true - (row.pred_delta or 0))
 
     rules = {
         "The largest gain over persistence": lambda rows: max(rows, key=gain),

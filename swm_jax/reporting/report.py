@@ -14,7 +14,7 @@ from swm_jax.records.times import day_of
 from swm_jax.reporting import charts, text_formats
 from swm_jax.reporting.ablations import read_ablations
 from swm_jax.reporting.cases import case_studies
-from swm_jax.reporting.tables import breakdown_tables, score_table, shown
+from swm_jax.reporting.tables import breakdown_tables, memory_tables, score_table, shown
 
 Named = Mapping[Location, str | None]  # Each file's method, or None for the name in its rows.
 
@@ -47,6 +47,7 @@ def write_report(
         )
     if comparison.missing:
         notes.append(f"Left out: {comparison.missing:,} transitions that some method lacks.")
+    notes += [f"Missing answers from {shown(m.name)}: {m.missing:,}." for m in methods if m.missing]
     parts = {f"on {name}": part for name, part in comparison.by_file().items()}
     if subset:
         smaller = Comparison(join_methods(everything, read))
@@ -66,6 +67,7 @@ def write_report(
         for where, part in parts.items()
         if against in (PERSISTENCE, *part.methods) and set(part.methods) - {against}
     ]
+    controls = list(memory_tables(comparison))
     breakdowns = list(breakdown_tables(comparison))
 
     environment = jinja2.Environment(
@@ -81,7 +83,9 @@ def write_report(
         days=sorted(day_of(t) for _, t in comparison.keys),
         scores=scores,
         differences=differences,
+        controls=controls,
         breakdowns=breakdowns,
+        invented=any(row.invented for m in methods for row in m.rows.values()),
         ablations=list(map(read_ablations, ablations)),
         cases=case_studies(comparison),
         notes=notes,
@@ -92,7 +96,7 @@ def write_report(
         day_of=day_of,
     )
     tables = [replace(table, notes=table.notes + notes) for table in scores]
-    tables += [*differences, *breakdowns]
+    tables += [*differences, *controls, *breakdowns]
     # Not plain suffixes, or paper.html would replace paper.tex.
     outputs = {
         out: page,

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple
 
+from swm_jax.evaluation import memory
 from swm_jax.evaluation.comparison import Comparison
 from swm_jax.evaluation.intervals import Estimate
 from swm_jax.metrics import TITLES
@@ -71,6 +72,20 @@ def score_table(title: str, comparison: Comparison, against: str | None = None) 
     return Table(title, columns, rows, notes + legend)
 
 
+def memory_tables(comparison: Comparison) -> Iterator[Table]:
+    """One for each method that was also asked without the news."""
+    for name in comparison.methods:
+        if scores := memory.memory_scores(comparison.rows(name)):
+            rows = [
+                Row(title, "", [Estimate.of(scores[key], metric) for metric in TITLES])
+                for key, title in memory.TITLES.items()
+            ]
+            columns = [Column("All", title, scores["n"]) for title in TITLES.values()]
+            yield Table(
+                f"The control for memory: {shown(name)}", columns, rows, [scores["verdict"]]
+            )
+
+
 def breakdown_tables(comparison: Comparison) -> Iterator[Table]:
     marks, legend = _marks(comparison)
     for kind, groups in comparison.breakdowns().items():
@@ -97,6 +112,8 @@ _LEGEND = {
     "‡": "Its model's date is unknown, so it may have seen the targets",
     "§": "Unreadable answers, scored as no change",
     "¶": "Reads news only up to the last price",
+    "#": "Its records, or those that it learned from, are invented",
+    "°": "Its score is explained without reading the news",
 }
 
 
@@ -123,3 +140,7 @@ def _caveats(name: str, rows: list[Prediction]) -> Iterator[tuple[str, str]]:
         yield "§", f"{name}, {unreadable:,} of {len(rows):,}"
     if any(row.news_cutoff == "last-price" for row in rows):
         yield "¶", name
+    if any(row.invented for row in rows):
+        yield "#", name
+    if (scores := memory.memory_scores(rows)) and scores["explained_without_reading"]:
+        yield "°", name

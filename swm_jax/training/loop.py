@@ -11,11 +11,11 @@ from swm_jax.errors import Location, SwmError
 from swm_jax.files import locked, remove_leftovers
 from swm_jax.inputs.batches import training_batches, work_of
 from swm_jax.inputs.tokens import load_tokenizer
-from swm_jax.model import hosts
-from swm_jax.model.export import check_replaceable
-from swm_jax.model.folder import ModelFolder
-from swm_jax.model.kernels import check_hosts_agree, choose_kernel
-from swm_jax.model.sharding import make_mesh
+from swm_jax.models.qwen import hosts
+from swm_jax.models.qwen.export import check_replaceable
+from swm_jax.models.qwen.folder import ModelFolder
+from swm_jax.models.qwen.kernels import check_hosts_agree, choose_kernel
+from swm_jax.models.qwen.sharding import make_mesh
 from swm_jax.progress import progress
 from swm_jax.training import preflight, run_file
 from swm_jax.training.checkpoints import Checkpoints

@@ -9,7 +9,7 @@ from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.summary import scalar
 
 from swm_jax.files import atomic, writing
-from swm_jax.model import hosts
+from swm_jax.models.qwen import hosts
 
 
 class MetricsLog:

@@ -11,10 +11,10 @@ from jax.sharding import Mesh
 
 from swm_jax.inputs.batches import MIN_OUTCOMES, Example, MicroBatch, micro_batches
 from swm_jax.inputs.packing import Layout, pack
-from swm_jax.model.blueprint import Blueprint
-from swm_jax.model.network import in_lora, merge_weights
-from swm_jax.model.scoring import forward
-from swm_jax.model.sharding import shard_rows
+from swm_jax.models.qwen.blueprint import Blueprint
+from swm_jax.models.qwen.network import in_lora, merge_weights
+from swm_jax.models.qwen.scoring import UNLIFTED, forward
+from swm_jax.models.qwen.sharding import shard_rows
 from swm_jax.training.config import TrainConfig
 from swm_jax.training.learners import make_layout, make_learner
 
@@ -83,10 +83,8 @@ def merged_parameters(blueprint: Blueprint, mesh: Mesh) -> int:
 
 
 def _peak(lowered: jax.stages.Lowered) -> int:
-    # A CPU has no bf16 products. Its compiler would lift the conversions out of the loop over
-    # layers, and so count an fp32 copy of every frozen weight that no accelerator makes.
-    unlifted = {"xla_disable_hlo_passes": "while-loop-invariant-code-motion"}
-    options: Any = unlifted if jax.default_backend() == "cpu" else None
+    # No accelerator makes the copy that this option prevents, so it should not be counted.
+    options: Any = UNLIFTED if jax.default_backend() == "cpu" else None
     memory: Any = lowered.compile(options).memory_analysis()
     # A donated argument's memory is reused for an output.
     outputs = memory.output_size_in_bytes - memory.alias_size_in_bytes

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from swm_jax.model.network import Weights, in_head
+from swm_jax.models.qwen.network import Weights, in_head
 from swm_jax.training.config import OptimizerConfig
 
 

@@ -10,9 +10,9 @@ from pydantic import BaseModel
 from swm_jax.errors import SwmError, located
 from swm_jax.files import read_versioned, write_json
 from swm_jax.inputs.prompts import TEMPLATES
-from swm_jax.model.backbones import RELEASE_DATES
-from swm_jax.model.card import Card
-from swm_jax.model.folder import ModelFolder
+from swm_jax.models.backbones import RELEASE_DATES
+from swm_jax.models.qwen.card import Card
+from swm_jax.models.qwen.folder import ModelFolder
 from swm_jax.records.times import day_of
 from swm_jax.training.config import TrainConfig
 from swm_jax.training.config_files import flatten

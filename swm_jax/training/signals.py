@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from swm_jax.model import hosts
+from swm_jax.models.qwen import hosts
 
 
 @contextmanager

@@ -12,8 +12,8 @@ import jax
 from jax.sharding import Mesh
 
 from swm_jax.inputs.packing import Work
-from swm_jax.model.flops import Pass, model_flops, peak_flops
-from swm_jax.model.network import Network
+from swm_jax.models.qwen.flops import Pass, model_flops, peak_flops
+from swm_jax.models.qwen.network import Network
 
 log = logging.getLogger(__name__)
 

@@ -21,9 +21,9 @@ from swm_jax.inputs.batches import (
     stack_labels,
 )
 from swm_jax.inputs.packing import Layout
-from swm_jax.model.network import Network, Weights, merge_weights, split_weights
-from swm_jax.model.scoring import score_prompts, score_rows
-from swm_jax.model.sharding import shard_rows
+from swm_jax.models.qwen.network import Network, Weights, merge_weights, split_weights
+from swm_jax.models.qwen.scoring import score_prompts, score_rows
+from swm_jax.models.qwen.sharding import shard_rows
 from swm_jax.training.objectives import Objective
 
 

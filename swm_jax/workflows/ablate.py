@@ -1,8 +1,9 @@
 """The paper's five ablations, and two controls. No prompt is computed twice, even after a stop."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
@@ -13,17 +14,16 @@ from swm_jax.evaluation.pools import Order, with_pool
 from swm_jax.evaluation.scores import method_scores
 from swm_jax.files import check_output, write_json
 from swm_jax.hub import local_file
-from swm_jax.inference.finished import CACHE_NAME
-from swm_jax.inference.social_world_model import SocialWorldModel
+from swm_jax.inference.social_world_model import DEFAULT_SETTINGS, SocialWorldModel
 from swm_jax.labelling.agreement import Profile
-from swm_jax.model.folder import ModelFolder
-from swm_jax.net.cache import AnswerCache
+from swm_jax.models.loading import Named, check_named, resolve
+from swm_jax.models.settings import ModelSettings
+from swm_jax.net.cache import OUTPUTS_NAME, AnswerCache
 from swm_jax.progress import progress
 from swm_jax.records.candidates import NewsPolicy
 from swm_jax.records.predictions import (
     POSTERIOR_METHOD,
     PRIOR_METHOD,
-    Origin,
     Prediction,
     prediction_row,
 )
@@ -40,10 +40,12 @@ Result = dict[str, Any]
 def ablate(
     records: Location,
     out: Path,
-    world_models: Mapping[str, Location],
-    attributors: Mapping[str, Location],
+    world_models: Mapping[str, Named],
+    attributors: Mapping[str, Named],
     teachers: Mapping[str, tuple[Location, Location | None]] | None = None,
     policy: NewsPolicy | None = None,
+    template: Location | None = None,
+    settings: ModelSettings = DEFAULT_SETTINGS,
 ) -> dict[str, Any]:
     """Models are named, from the smallest to the main one, which is last.
 
@@ -51,19 +53,15 @@ def ablate(
     """
     teachers = teachers or {}
     check_output(out, map(local_file, [records, *(file for file, _ in teachers.values())]))
+    main = [*world_models.values()][-1], [*attributors.values()][-1]
     for model in world_models.values():
-        ModelFolder(model).card_of("world_model")
+        check_named(model, main[1])
     for model in attributors.values():
-        ModelFolder(model).card_of("attributor")
+        check_named(main[0], model)
     out.parent.mkdir(parents=True, exist_ok=True)
-    with closing(AnswerCache(out.with_name(CACHE_NAME))) as cache:
-        study = _Study(
-            records,
-            [*world_models.values()][-1],
-            [*attributors.values()][-1],
-            cache,
-            policy or NewsPolicy(),
-        )
+    with closing(AnswerCache(out.with_name(OUTPUTS_NAME))) as cache:
+        load = partial(SocialWorldModel.load, template=template, cache=cache, settings=settings)
+        study = _Study(records, main, load, policy or NewsPolicy())
         relabelled = {
             name: (study.relabelled(file), model) for name, (file, model) in teachers.items()
         }
@@ -99,14 +97,12 @@ class _Study:
     def __init__(
         self,
         records: Location,
-        world_model: Location,
-        attributor: Location,
-        cache: AnswerCache,
+        main: tuple[Named, Named],
+        load: Callable[..., SocialWorldModel],
         policy: NewsPolicy,
     ) -> None:
-        self._records, self._cache, self.policy = records, cache, policy
-        self._main = world_model, attributor
-        self._loaded: dict[tuple[Location, Location], SocialWorldModel] = {}
+        self._records, self._main, self._load, self.policy = records, main, load, policy
+        self._loaded: tuple[Sequence[Named], SocialWorldModel] | None = None
         everything = [transition for _, transition in unique_transitions(records)]
         self._transitions = [t for t in everything if t.delta is not None and not t.needs_scores]
         if not any(transition.scores for transition in self._transitions):
@@ -117,12 +113,12 @@ class _Study:
         left = len(everything) - len(self._transitions)
         self.notes = [f"Ablations of {left:,} transitions: no target or no scores."] * bool(left)
 
-    def world_models(self, models: Mapping[str, Location]) -> Iterator[Result]:
+    def world_models(self, models: Mapping[str, Named]) -> Iterator[Result]:
         for name, model in models.items():
             yield _result("prior", name, self._rows(self._transitions, False, model))
             yield _result("posterior", name, self._rows(self._transitions, True, model))
 
-    def attributors(self, models: Mapping[str, Location]) -> Iterator[Result]:
+    def attributors(self, models: Mapping[str, Named]) -> Iterator[Result]:
         for name, model in models.items():
             yield _result("prior", name, self._rows(self._transitions, False, attributor=model))
 
@@ -171,23 +167,24 @@ class _Study:
         self,
         transitions: Sequence[Transition],
         posterior: bool,
-        world_model: Location | None = None,
-        attributor: Location | None = None,
+        world_model: Named = None,
+        attributor: Named = None,
         max_news: int | None = None,
     ) -> list[Prediction]:
-        pair = world_model or self._main[0], attributor or self._main[1]
-        if pair not in self._loaded:
-            self._loaded.clear()  # Memory may hold only one pair.
-            self._loaded[pair] = SocialWorldModel.load(*pair, cache=self._cache)
-        swm, policy = self._loaded[pair], self.policy
+        pair = resolve(world_model or self._main[0], attributor or self._main[1])[:2]
+        if self._loaded is None or self._loaded[0] != pair:
+            self._loaded = None  # Memory may hold only one pair.
+            self._loaded = pair, self._load(*pair)
+        swm, policy = self._loaded[1], self.policy
         policy = policy if max_news is None else NewsPolicy(policy.cutoff, max_news, policy.seed)
         method = POSTERIOR_METHOD if posterior else PRIOR_METHOD
-        origin = Origin(method, policy.cutoff, self._records, swm.model_date)
+        origin = swm.origin(method, policy.cutoff, self._records)
         with progress("Ablating", len(transitions)) as advance:
             if posterior:
                 forecasts = swm.forecast_with_posterior(transitions, policy, advance)
             else:
                 forecasts = swm.forecast_many((t.query for t in transitions), policy, advance)
+            forecasts = swm.with_memory_control(transitions, forecasts)
             return [
                 prediction_row(t, forecast, origin).model_copy(
                     update={"attributed": any(original.scores or ())}
@@ -200,5 +197,5 @@ class _Study:
 
 def _result(series: str, setting: str, rows: Iterable[Prediction]) -> Result:
     scores = method_scores(Method.of(series, rows))
-    kept = {key: scores[key] for key in ("all", "attributed", "attribution")}
+    kept = {key: scores[key] for key in ("all", "attributed", "attribution", "missing", "memory")}
     return {"series": series, "setting": setting, **kept}

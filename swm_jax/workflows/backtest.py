@@ -11,13 +11,17 @@ from swm_jax.calibration.calibration import DEFAULT_LEVEL
 from swm_jax.calibration.signals import Case
 from swm_jax.errors import Location, SwmError
 from swm_jax.evaluation.backtest import MIN_PAST, skill, walk_forward
+from swm_jax.evaluation.memory import memory_scores
 from swm_jax.evaluation.trading import Terms, returns
 from swm_jax.files import check_output, write_json
 from swm_jax.hub import local_file
+from swm_jax.inference.social_world_model import DEFAULT_SETTINGS
+from swm_jax.models.loading import Named
+from swm_jax.models.settings import ModelSettings
 from swm_jax.records.candidates import NewsPolicy
 from swm_jax.records.forecast import check_reading
 from swm_jax.records.jsonl import write_jsonl
-from swm_jax.records.predictions import PRIOR_METHOD, Origin, prediction_row
+from swm_jax.records.predictions import PRIOR_METHOD, prediction_row
 from swm_jax.records.sampling import Sampling
 from swm_jax.records.times import day_of
 from swm_jax.records.types import Transition
@@ -32,20 +36,21 @@ RESULT, ROWS = "backtest.json", "backtest.jsonl"
 def backtest(
     records: Sequence[Location],
     out: Path,
-    world_model: Location,
-    attributor: Location,
+    world_model: Named = None,
+    attributor: Named = None,
     policy: NewsPolicy | None = None,
     terms: Terms | None = None,
     level: float = DEFAULT_LEVEL,
     sample: float = 1.0,
     template: Location | None = None,
+    settings: ModelSettings = DEFAULT_SETTINGS,
 ) -> dict[str, Any]:
     """Tests on the targets after all that the models may have seen, in a `sample` of the events."""
     policy, terms = policy or NewsPolicy("last-price"), terms or Terms()
     check_reading("mean", level)
     for name in (RESULT, ROWS):
         check_output(out / name, [local_file(file) for file in records])
-    with cached_models(world_model, attributor, out, template) as swm:
+    with cached_models(world_model, attributor, out, template, settings) as swm:
         horizon = swm.horizon or date.min
 
         def is_tested(transition: Transition) -> bool:
@@ -62,12 +67,12 @@ def backtest(
             )
         rows, late_pools = [], 0
         for file, transition, forecast in past.forecasts(policy):
-            origin = Origin(PRIOR_METHOD, policy.cutoff, file, swm.model_date)
+            origin = swm.origin(PRIOR_METHOD, policy.cutoff, file)
             rows.append(
                 (prediction_row(transition, forecast, origin), Case.of(transition, forecast))
             )
             late_pools += policy.cutoff == "last-price" and "late" in forecast.dropped
-        undated = not all(model.card.last_training_date for model in swm.models)
+        undated = not all(about.last_training_date for about in swm.abouts.values())
     if undated:
         log.warning("A model does not say what it trained on. Give only records from after that.")
 
@@ -80,6 +85,10 @@ def backtest(
             file=records[0],
         )
     reasons = _why_no_returns(policy, sampling := past.sampling.result(), late_pools, undated)
+    keys = {(row.market_id, row.t) for row in tested}
+    memory = memory_scores(row for row, _ in rows if (row.market_id, row.t) in keys)
+    if memory and memory["explained_without_reading"]:
+        reasons.append("The model may remember these days. Test it on days after its release.")
     result = {
         "format_version": FORMAT_VERSION,
         "news_cutoff": policy.cutoff,
@@ -87,6 +96,9 @@ def backtest(
         "sampling": sampling.model_dump(),
         "prices_only": len(past.prices_only),
         "too_early": len(rows) - len(tested),
+        "missing": past.missing,
+        "invented": any(row.invented for row in tested),
+        "memory": memory,
         "months": [
             {"month": month, **skill(some), "layers": fitted.model_dump(include={"mean", "median"})}
             for month, fitted, some in months
@@ -118,7 +130,7 @@ def _why_no_returns(
     if undated:
         reasons.append(
             "A model may have trained on these very days. Give it a swm.json with its "
-            "last_training_date."
+            "last_training_date, or for an llm: model, give --released."
         )
     if why := sampling.why_selected():
         reasons.append(

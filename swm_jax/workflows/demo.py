@@ -10,16 +10,16 @@ from swm_jax.calibration.fitting import MIN_CASES
 from swm_jax.evaluation.controls import shuffle_news
 from swm_jax.evaluation.scores import evaluate
 from swm_jax.inference.forecast_file import forecast_file
-from swm_jax.inference.simulations import Simulation
 from swm_jax.inference.social_world_model import SocialWorldModel
+from swm_jax.method.simulations import Simulation
+from swm_jax.models.demo_folder import DemoFolder
+from swm_jax.records.invented_world import invent_world, what_if_headlines
 from swm_jax.records.split_files import find_splits
 from swm_jax.records.transitions import read_transitions, unique_transitions, write_transitions
 from swm_jax.records.types import State, Transition
 from swm_jax.training.config_files import load_config
 from swm_jax.training.loop import train
 from swm_jax.workflows.calibrate import calibrate
-from swm_jax.workflows.demo_folder import DemoFolder
-from swm_jax.workflows.invented_world import invent_world, what_if_headlines
 
 log = logging.getLogger(__name__)
 
@@ -86,9 +86,11 @@ def run_demo(
     shuffled = score(out / "shuffled" / "test.jsonl", out / "shuffled" / "predictions.jsonl")
 
     example = next((transition for transition in test if transition.news), test[0])
-    headlines = what_if_headlines(example) if invented else _own_headlines(example)
+    headlines = what_if_headlines(example.question) if invented else _own_headlines(example)
     state = example.query.state
-    simulations = SocialWorldModel.load(world_model, attributor).simulate(state, headlines)
+    swm = SocialWorldModel.load(world_model, attributor)
+    swm.quiet = True
+    simulations = swm.simulate(state, headlines if invented or not swm.invented else [])
     return DemoResult(scores, shuffled, state, simulations)
 
 

@@ -7,10 +7,11 @@ from itertools import tee
 from pathlib import Path
 
 from swm_jax.calibration.signals import Case
-from swm_jax.errors import Location, located
-from swm_jax.inference.finished import CACHE_NAME
+from swm_jax.errors import Location, SwmError, located
 from swm_jax.inference.social_world_model import SocialWorldModel
-from swm_jax.net.cache import AnswerCache
+from swm_jax.models.loading import Named, check_named, resolve
+from swm_jax.models.settings import ModelSettings
+from swm_jax.net.cache import OUTPUTS_NAME, AnswerCache
 from swm_jax.progress import progress
 from swm_jax.records.candidates import NewsPolicy
 from swm_jax.records.forecast import Forecast
@@ -23,14 +24,22 @@ log = logging.getLogger(__name__)
 
 @contextmanager
 def cached_models(
-    world_model: Location, attributor: Location, folder: Path, template: Location | None
+    world_model: Named,
+    attributor: Named,
+    folder: Path,
+    template: Location | None,
+    settings: ModelSettings,
 ) -> Iterator[SocialWorldModel]:
-    swm = SocialWorldModel.load(world_model, attributor, template)
+    """Both models, without any calibration that came with them."""
+    sources = resolve(world_model, attributor)
+    if sources.attributor is None:
+        raise SwmError(
+            "This world model cannot weigh news. Name an attributor.", field="--attributor"
+        )
+    check_named(world_model, attributor)
     folder.mkdir(parents=True, exist_ok=True)
-    with closing(AnswerCache(folder / CACHE_NAME)) as cache:
-        for model in swm.models:
-            model.cache = cache
-        yield swm
+    with closing(AnswerCache(folder / OUTPUTS_NAME)) as cache:
+        yield SocialWorldModel.load(*sources[:2], template, cache, settings=settings)
 
 
 class Past:
@@ -41,6 +50,7 @@ class Past:
         self.sampling = SamplingTally()
         self.prices_only: list[Case] = []
         self.held_out: list[float] = []  # The targets' times.
+        self.missing = 0
         self._keys: set[tuple[str, float]] = set()
         self._lines: list[tuple[Location, set[int]]] = []
 
@@ -68,14 +78,22 @@ class Past:
                 log.warning("%s: left out %d with no target price, or repeated.", file, unusable)
 
     def forecasts(self, policy: NewsPolicy) -> Iterator[tuple[Location, Transition, Forecast]]:
-        inputs, hindsight = tee(
+        """Those whose answer is missing are counted, and left out."""
+        pairs = (
             (file, transition)
             for file, lines in self._lines
             if lines
             for line, transition in numbered_transitions(file)
             if line in lines
         )
+        inputs, past, hindsight = tee(pairs, 3)
         with progress("Forecasting", len(self.held_out)) as advance:
             forecasts = self._swm.forecast_many((t.query for _, t in inputs), policy, advance)
+            forecasts = self._swm.with_memory_control((t for _, t in past), forecasts)
             for (file, transition), forecast in zip(hindsight, forecasts, strict=True):
-                yield file, transition, forecast
+                if forecast.unreadable:
+                    self.missing += 1
+                else:
+                    yield file, transition, forecast
+        if self.missing:
+            log.warning("Transitions left out: %d with no readable answer.", self.missing)

@@ -15,9 +15,8 @@ from swm_jax.baselines.run import run_baseline
 from swm_jax.errors import Location, SwmError
 from swm_jax.evaluation.audit import audit
 from swm_jax.files import locked, read_versioned, sha256, write_json
-from swm_jax.inference import finished
 from swm_jax.inference.forecast_file import forecast_file
-from swm_jax.net.cache import CACHE_NAME, AnswerCache
+from swm_jax.net.cache import CACHE_NAME, OUTPUTS_NAME, AnswerCache
 from swm_jax.records.jsonl import read_jsonl
 from swm_jax.records.predictions import Prediction
 from swm_jax.records.split_files import Files, find_splits, stem
@@ -208,7 +207,7 @@ class _Run:
         self._rows.add(out := self._out / "predictions" / f"{name}-{stem(test)}.jsonl")
         if not out.exists():
             (self._out / "ablations").mkdir(exist_ok=True)
-            with closing(AnswerCache(self._out / "ablations" / finished.CACHE_NAME)) as cache:
+            with closing(AnswerCache(self._out / "ablations" / OUTPUTS_NAME)) as cache:
                 forecast_file(test, out, world_model, attributor, cache=cache)
 
     def _other_teachers(self, test: Path) -> dict[str, tuple[Path, Path | None]]:

@@ -18,7 +18,7 @@ from swm_jax import NewsItem, SocialWorldModel, State, SwmError, read_transition
 from swm_jax.app.guard import MAX_BODY
 from swm_jax.app.routes import MAX_QUEUE
 from swm_jax.app.server import choose_access
-from swm_jax.model.scoring import forward
+from swm_jax.models.qwen.scoring import forward
 from tests.helpers import item, write_lines
 
 PASTED = {"question": "Will it open?", "prices": [0.4, 0.46], "date": "2026-01-01"}

@@ -84,7 +84,8 @@ def test_by_keyboard_from_a_search_to_a_link(visit, url, models, records):
     rows = page.locator("#what-ifs tbody tr")
     expect(rows).to_have_count(3)
     (simulation,) = models.simulate(last.query.state, "All goes well")
-    expect(rows.nth(1).locator("td").nth(2)).to_have_text(f"{simulation.price:.3f}")
+    expect(rows.nth(1).locator("td").nth(1)).to_have_text(f"{simulation.expected_price:.3f}")
+    expect(rows.nth(1).locator("td").nth(4)).to_have_text(f"{simulation.price:.3f}")
     for kind in ("history", "interval", "forecast", "no-news", "c0", "c1"):
         expect(page.locator(f"#chart g.{kind}")).to_have_count(1)
 

@@ -29,6 +29,7 @@ def ask(swm, server, tmp_path):
     def run(name, *flags, code=0, count=3):
         records, out = write_lines(tmp_path / "in.jsonl", *rows[:count]), tmp_path / "out.jsonl"
         flags = ("--model=lab/m", "--base-url", server.url, "--config.retries=0", *flags)
+        flags += ("--config.memory_control=false",)  # It has tests of its own.
         run.output = swm("baseline", name, records, "--out", out, *flags, code=code)
         return read_lines(out) if out.exists() else None
 

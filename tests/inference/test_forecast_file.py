@@ -1,9 +1,9 @@
 import pytest
 
 from swm_jax import NewsPolicy, SwmError, read_transitions
-from swm_jax.inference import forecasts
-from swm_jax.inference.finished import FinishedModel
 from swm_jax.inference.forecast_file import forecast_file
+from swm_jax.method import mixture
+from swm_jax.models.trained import TrainedModel
 from tests.helpers import DAY, T0, item, read_lines, record, scored, write_lines
 
 
@@ -67,7 +67,7 @@ def test_the_posterior_reports_unlabelled_transitions(run, caplog):
     [(record(), "Line 1 has the same"), (record(market_id="m2", question="Why? " * 500), "room")],
 )
 def test_a_bad_record_is_refused_before_any_forecast(run, second, words, monkeypatch):
-    monkeypatch.delattr(FinishedModel, "outputs")
+    monkeypatch.delattr(TrainedModel, "outputs")
     with pytest.raises(SwmError, match=f"line 2.*{words}"):
         run(record(), second)
 
@@ -79,19 +79,19 @@ def test_the_input_is_never_overwritten(world_model, tmp_path):
 
 
 def test_a_stopped_forecast_continues(world_model, data, tmp_path, monkeypatch):
-    monkeypatch.setattr(forecasts, "CHUNK", 8)
+    monkeypatch.setattr(mixture, "CHUNK", 8)
     records, out = data / "test.jsonl", tmp_path / "stopped" / "out.jsonl"
     forecast_file(records, tmp_path / "unbroken.jsonl", world_model, None)
 
-    outputs, calls = FinishedModel.outputs, []
+    outputs, calls = TrainedModel.outputs, []
 
-    def stops_once(model, queries, advance):
+    def stops_once(model, queries):
         calls.append(len(queries))
         if len(calls) == 2:
             raise KeyboardInterrupt
-        return outputs(model, queries, advance)
+        return outputs(model, queries)
 
-    monkeypatch.setattr(FinishedModel, "outputs", stops_once)
+    monkeypatch.setattr(TrainedModel, "outputs", stops_once)
     with pytest.raises(KeyboardInterrupt):
         forecast_file(records, out, world_model, None)
     (partial,) = out.parent.iterdir()

@@ -8,9 +8,9 @@ from swm_jax import SwmError, read_transitions
 from swm_jax.inputs.batches import inference_batches, training_batches, work_of
 from swm_jax.inputs.packing import Layout, Work
 from swm_jax.inputs.tokens import PromptEncoder, load_tokenizer
-from swm_jax.model.folder import ModelFolder
-from swm_jax.model.scoring import scoring_layout
-from swm_jax.model.sharding import make_mesh
+from swm_jax.models.qwen.folder import ModelFolder
+from swm_jax.models.qwen.scoring import scoring_layout
+from swm_jax.models.qwen.sharding import make_mesh
 from swm_jax.training.config_files import load_config
 from swm_jax.training.examples import make_course
 from swm_jax.training.splits import read_splits

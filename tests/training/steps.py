@@ -12,10 +12,10 @@ import numpy as np
 
 from swm_jax.inputs.batches import Example, micro_batches
 from swm_jax.inputs.packing import Layout
-from swm_jax.model import hosts
-from swm_jax.model.folder import ModelFolder
-from swm_jax.model.network import HEAD
-from swm_jax.model.sharding import make_mesh, placed
+from swm_jax.models.qwen import hosts
+from swm_jax.models.qwen.folder import ModelFolder
+from swm_jax.models.qwen.network import HEAD
+from swm_jax.models.qwen.sharding import make_mesh, placed
 from swm_jax.training.checkpoints import Checkpoints
 from swm_jax.training.config_files import load_config
 from swm_jax.training.learners import make_blueprint, make_learner

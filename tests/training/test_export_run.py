@@ -7,7 +7,7 @@ from safetensors.numpy import load_file
 
 from swm_jax import SocialWorldModel, SwmError, read_transitions
 from swm_jax.inputs.tokens import PromptEncoder, load_tokenizer
-from swm_jax.model.folder import ModelFolder
+from swm_jax.models.qwen.folder import ModelFolder
 from swm_jax.training.loop import train
 from tests.helpers import read_lines, tiny_config, transformers_outputs
 

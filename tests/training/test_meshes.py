@@ -8,7 +8,7 @@ import jax
 import numpy as np
 import pytest
 
-from swm_jax.model.sharding import make_mesh
+from swm_jax.models.qwen.sharding import make_mesh
 from tests.helpers import ROOT, assert_close, free_port, on_devices
 from tests.training.steps import CONFIGS, run
 

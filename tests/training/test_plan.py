@@ -13,9 +13,9 @@ import jax.numpy as jnp
 import pytest
 
 from swm_jax import SwmError
-from swm_jax.model.flops import peak_flops
-from swm_jax.model.folder import ModelFolder
-from swm_jax.model.sharding import make_mesh
+from swm_jax.models.qwen.flops import peak_flops
+from swm_jax.models.qwen.folder import ModelFolder
+from swm_jax.models.qwen.sharding import make_mesh
 from swm_jax.training import needs, preflight
 from swm_jax.training.config_files import load_config
 from swm_jax.training.learners import make_blueprint

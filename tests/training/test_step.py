@@ -8,11 +8,11 @@ import torch
 
 from swm_jax.inputs.batches import Example, micro_batches, prompts_of
 from swm_jax.inputs.packing import Layout
-from swm_jax.model.blueprint import Blueprint
-from swm_jax.model.folder import ModelFolder
-from swm_jax.model.network import EMBEDDINGS, HEAD
-from swm_jax.model.scoring import forward, score_prompts
-from swm_jax.model.sharding import make_mesh
+from swm_jax.models.qwen.blueprint import Blueprint
+from swm_jax.models.qwen.folder import ModelFolder
+from swm_jax.models.qwen.network import EMBEDDINGS, HEAD
+from swm_jax.models.qwen.scoring import forward, score_prompts
+from swm_jax.models.qwen.sharding import make_mesh
 from swm_jax.training.config import OptimizerConfig
 from swm_jax.training.config_files import load_config
 from swm_jax.training.objectives import WorldModelObjective, make_objective

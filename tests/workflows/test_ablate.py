@@ -9,7 +9,7 @@ from swm_jax.evaluation.pools import with_pool
 from swm_jax.evaluation.scores import evaluate
 from swm_jax.inference import finished
 from swm_jax.inference.forecast_file import forecast_file
-from swm_jax.model.network import split_weights
+from swm_jax.models.qwen.network import split_weights
 from swm_jax.records.jsonl import read_jsonl
 from swm_jax.records.predictions import Prediction
 from swm_jax.records.types import Attribution

@@ -4,8 +4,8 @@ import pytest
 from swm_jax import SwmError
 from swm_jax.evaluation.scores import evaluate
 from swm_jax.inference.forecast_file import forecast_file
+from swm_jax.records.invented_world import invent_world
 from swm_jax.workflows.demo import run_demo
-from swm_jax.workflows.invented_world import invent_world
 from tests.helpers import tiny_settings
 
 

@@ -115,6 +115,7 @@ async function search() {
 async function start() {
   loaded = await call("loaded");
   $("token-form").hidden = true;
+  $("invented-models").hidden = !loaded.invented;
   $("search-form").hidden = !loaded.markets;
   $("paste").open = !loaded.markets;
   await search();
@@ -157,6 +158,10 @@ on($("paste-form"), "submit", () => {
 });
 on($("day"), "change", () => pick({ market_id: shown.market.market_id, day: $("day").value }));
 on($("what-if-form"), "submit", () => go(marketOf(currentView())));
+on($("suggest"), "click", () => {
+  $("headlines").value = shown.simulation.market.headlines_to_try.join("\n");
+  $("what-if-form").requestSubmit();
+});
 on($("headlines"), "keydown", (event) => {
   if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) $("what-if-form").requestSubmit();
 });

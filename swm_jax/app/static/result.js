@@ -8,7 +8,11 @@ const COLOURS = 6;
 export const $ = (id) => document.getElementById(id);
 
 const price = (value) => (value === null ? "–" : value.toFixed(3));
-const change = (value) => (value <= -0.0005 ? "−" : "+") + Math.abs(value).toFixed(3);
+const change = (value) => (value === null ? "–" : (value <= -0.0005 ? "−" : "+") + Math.abs(value).toFixed(3));
+// A model that gives ranges knows size only roughly, so its prices are not shown as precise.
+const about = (value) => `about ${value.toFixed(2)}`;
+const range = (ends) => (ends ? ends.map((end) => end.toFixed(2)).join(" to ") : "–");
+const isRough = (results) => results.some((result) => result.range);
 const percent = (value) => (value === null ? "–" : `${Math.round(100 * value)}%`);
 const interval = (outlook) => `${price(outlook.lower)} to ${price(outlook.upper)}`;
 
@@ -19,6 +23,9 @@ function element(tag, properties, ...children) {
 }
 
 const mark = (kind, sign) => element("b", { className: `mark ${kind}` }, sign);
+
+const headline = (text, reason) =>
+  [element("bdi", {}, text), ...(reason ? [element("small", { className: "quiet", dir: "auto" }, reason)] : [])];
 
 function fillTable(table, names, rows) {
   const head = element("tr", {}, ...names.map((name) => element("th", { scope: "col" }, name)));
@@ -34,7 +41,7 @@ function fillTable(table, names, rows) {
 function seriesOf({ market, no_news, simulations }, forecast) {
   const last = market.history.at(-1), { t } = market.target;
   const line = (kind, name, sign, points) => ({ kind, name, sign, points, shape: "polyline" });
-  const ahead = (path) => [last, ...path.map((step, i) => ({ t: last.t + 86400 * (i + 1), p: step.price }))];
+  const ahead = (path) => [last, ...path.map((step, i) => ({ t: last.t + 86400 * (i + 1), p: step.expected_price ?? step.price }))];
   const outlook = forecast ? forecast.outlook : no_news[0].outlook;
   const due = forecast ? t : last.t + 86400;
   return [
@@ -53,33 +60,39 @@ function seriesOf({ market, no_news, simulations }, forecast) {
 function summaryOf({ market, no_news }, forecast) {
   const { price: next, outlook } = forecast ?? no_news[0];
   const name = forecast ? `Forecast for ${market.day}` : "With no news";
-  const range = outlook
+  const width = outlook
     ? `${percent(outlook.level)} interval ${interval(outlook)}, chance of a rise ${percent(outlook.rise_probability)}`
     : "no interval without a calibration";
   const happened = market.target.p === null ? "" : ` It went to ${price(market.target.p)}.`;
-  return `Last price ${price(market.history.at(-1).p)}. ${name}: ${price(next)} (${range}).${happened}`;
+  return `Last price ${price(market.history.at(-1).p)}. ${name}: ${isRough(forecast?.news ?? []) ? about(next) : price(next)} (${width}).${happened}`;
 }
 
 function showWhatIfs({ no_news, simulations }) {
   const { outlook } = no_news[0];
-  const row = (name, [first]) => [
-    name, change(first.effect), percent(first.weight), price(first.price),
-    ...(outlook ? [interval(first.outlook)] : []),
-  ];
+  const rough = isRough(simulations), weighed = no_news[0].expected_price !== null;
+  const columns = [
+    weighed && ["Expect", (step) => (step.news.length ? step.expect : "–")],
+    weighed && ["Expected price", (step) => (rough ? about : price)(step.expected_price)],
+    ["Weight", (step) => percent(step.weight)],
+    !rough && ["Effect", (step) => change(step.effect)],
+    rough ? ["If the cause (80%)", (step) => range(step.range)] : ["If the cause", (step) => price(step.price)],
+    outlook && [`${percent(outlook.level)} interval`, (step) => interval(step.outlook)],
+  ].filter(Boolean);
+  const row = (name, [first]) => [name, ...columns.map(([, cell]) => cell(first))];
   const rows = simulations.map((s, i) =>
-    row([mark(`c${i % COLOURS}`, `${i + 1}`), element("bdi", {}, s.news)], s.path));
+    row([mark(`c${i % COLOURS}`, `${i + 1}`), ...headline(s.news, s.reason)], s.path));
   if (rows.length) rows.push(row([mark("no-news", "╍"), "No news"], no_news));
-  const names = ["Headline", "Effect", "Weight", "Next price"];
-  fillTable($("what-ifs"), outlook ? [...names, `${percent(outlook.level)} interval`] : names, rows);
+  fillTable($("what-ifs"), ["Headline", ...columns.map(([name]) => name)], rows);
 }
 
 function showNews(forecast, explanation) {
   const items = [...(forecast?.news ?? [])].sort((a, b) => b.weight - a.weight);
+  const rough = isRough(items);
   const rows = items.map((item) => [
-    [element("bdi", {}, item.title ?? "(untitled)")], change(item.effect), percent(item.weight),
+    headline(item.title ?? "(untitled)", item.reason), rough ? range(item.range) : change(item.effect), percent(item.weight),
   ]);
-  if (rows.length) rows.push([["None of these"], change(0), percent(forecast.null_weight)]);
-  fillTable($("news"), ["Headline", "Effect", "Weight"], rows);
+  if (rows.length) rows.push([["None of these"], rough ? "–" : change(0), percent(forecast.null_weight)]);
+  fillTable($("news"), ["Headline", rough ? "If the cause (80%)" : "Effect", "Weight"], rows);
   $("verdict").textContent = !forecast
     ? "Weighing the news needs an attributor. Start the server with one."
     : (explanation?.verdict ?? (rows.length ? "" : "There is no news for this day."));
@@ -100,6 +113,7 @@ export function showResult(simulation, forecast, explanation) {
   $("result").className = "";
   $("title").textContent = market.question;
   $("invented").hidden = !market.invented;
+  $("suggest").hidden = !market.headlines_to_try.length;
   $("day-field").hidden = $("news-section").hidden = market.market_id === null;
   $("day").replaceChildren(...market.days.map((day) => new Option(day, day, false, day === market.day)));
   $("summary").textContent = summaryOf(simulation, forecast);
@@ -110,6 +124,6 @@ export function showResult(simulation, forecast, explanation) {
     ...named.map(({ kind, name, sign }) => element("li", { className: kind }, mark(kind, sign), name)));
   showWhatIfs(simulation);
   showNews(forecast, explanation);
-  const notes = new Set([...simulation.notes, ...(forecast?.notes ?? [])]);
+  const notes = new Set([...simulation.notes, ...(forecast?.notes ?? []), ...(explanation?.notes ?? [])]);
   $("notes").replaceChildren(...[...notes].map((note) => element("li", {}, note)));
 }

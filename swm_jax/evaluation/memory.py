@@ -1,0 +1,58 @@
+"""A forecast beside its control for memory: the same model, shown none of the news."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from swm_jax.evaluation.intervals import Bootstrap, Estimate, as_json
+from swm_jax.records.predictions import Prediction
+
+TITLES = {"with_news": "With the news", "without_news": "Shown no news", "difference": "Difference"}
+
+
+def memory_scores(rows: Iterable[Prediction]) -> dict[str, Any] | None:
+    """Over the rows that have a control, or None if none has."""
+    kept = [row for row in rows if None not in (row.no_news_delta, row.pred_delta, row.true_delta)]
+    kept = [row for row in kept if not row.unreadable]
+    if not kept:
+        return None
+    true, read, recalled = (
+        np.array([getattr(row, key) for row in kept], float)
+        for key in ("true_delta", "pred_delta", "no_news_delta")
+    )
+    bootstrap = Bootstrap(true, [row.event_id or row.market_id for row in kept])
+    estimates = bootstrap.estimates(read), bootstrap.estimates(recalled)
+    scores = dict(zip(TITLES, (*estimates, bootstrap.estimates(read, recalled)), strict=True))
+    explained, verdict = _verdict(*(each["mase"] for each in scores.values()))
+    return {
+        "n": len(kept),
+        **{name: as_json(each) for name, each in scores.items()},
+        "explained_without_reading": explained,
+        "verdict": verdict,
+    }
+
+
+def _verdict(read: Estimate, recalled: Estimate, difference: Estimate) -> tuple[bool, str]:
+    if read.value is None or recalled.value is None:
+        return False, "No price moved on these days, so the control for memory tells nothing."
+    figures = "MASE is {:.3f} with the news and {:.3f} shown none, a difference of {}."
+    figures = figures.format(read.value, recalled.value, " ".join(difference.text("+z.3f")).strip())
+    if _below(difference, 0):
+        finding = "Reading the news helps."
+        if _below(recalled, 1):
+            finding += " But the model also beats no change without it, so it may remember."
+    elif _below(recalled, 1) or (_below(read, 1) and recalled.value < 1):
+        return True, (
+            "The score is explained without reading: the model does about as well, or better, "
+            f"when it is shown no news, so it may remember these days. {figures}"
+        )
+    else:
+        finding = "Reading the news makes no clear gain, and there is no sign of memory."
+    return False, f"{finding} {figures}"
+
+
+def _below(estimate: Estimate, limit: float) -> bool:
+    """Its whole interval, or with too few events for one, its value."""
+    highest = estimate.value if estimate.upper is None else estimate.upper
+    return highest is not None and highest < limit - 1e-9

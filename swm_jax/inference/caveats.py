@@ -1,0 +1,73 @@
+"""What the reader of a result should know, as sentences for its `notes`."""
+
+from collections.abc import Iterable, Mapping
+from datetime import date
+
+from swm_jax.calibration.calibration import Calibration
+from swm_jax.errors import SwmError
+from swm_jax.method.protocols import About
+from swm_jax.records import invented_world
+from swm_jax.records.candidates import Cutoff
+from swm_jax.records.forecast import Point
+from swm_jax.records.sampling import Sampling
+from swm_jax.records.types import Query
+
+INVENTED = "A model learned from invented records, so this says nothing about real markets."
+
+
+def of_models(abouts: Iterable[About]) -> list[str]:
+    return [note for about in abouts for note in [INVENTED] * about.invented + [*about.notes]]
+
+
+def of_calibration(
+    calibration: Calibration | None,
+    identities: Mapping[str, str],
+    level: float,
+    cutoff: Cutoff | None = None,
+    sampling: Sampling | None = None,
+) -> list[str]:
+    if calibration is None:
+        return []
+    fitted = calibration.source.models if calibration.source else {}
+    others = [
+        f"The calibration was fitted for another {kind.replace('_', ' ')}. Calibrate again."
+        for kind, identity in identities.items()
+        if fitted and fitted.get(kind) != identity
+    ]
+    return [*others, *calibration.misfits(level, cutoff, sampling)]
+
+
+def of_what_ifs(calibration: Calibration | None, point: Point) -> list[str]:
+    if calibration is None or getattr(calibration, point).shrink:
+        return []
+    return [
+        f"The calibration found the news of no use to the {point}, so every effect is 0. "
+        "Leave it out to see the models' own effects."
+    ]
+
+
+def of_seen(count: int, horizon: date) -> list[str]:
+    return [
+        f"Targets that the models may have seen: {count}. Their data, or the backbone's release, "
+        f"is as late as {horizon}."
+    ] * bool(count)
+
+
+def check_invented_market(question: str) -> None:
+    """A model of the invented world would answer any other question, confidently and at random."""
+    if not invented_world.what_if_headlines(question):
+        raise SwmError(
+            "This model learned from invented records, and knows only their markets, such as "
+            "'Will the Ashholt bridge open this year?'. For any other, use --models zero-shot.",
+            field="question",
+        )
+
+
+def of_strange_headlines(query: Query) -> list[str]:
+    question = query.state.question
+    if all(invented_world.is_own_headline(question, item.article) for item in query.news):
+        return []
+    return [
+        "A headline is not from the invented world, so its effect means nothing. Try "
+        f"{invented_world.what_if_headlines(question)[0]!r}, or use --models zero-shot."
+    ]

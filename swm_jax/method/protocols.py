@@ -1,0 +1,83 @@
+"""What the method needs of its models, and what more they may offer.
+
+A query's news has been cut to its candidates, so every item has text and a time. An array of NaN
+says that the model gave no readable answer to that query.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import date
+from typing import NamedTuple, Protocol, runtime_checkable
+
+import numpy as np
+
+from swm_jax.records.types import Query
+
+
+@dataclass(frozen=True)
+class About:
+    """What a model is, and what it may know."""
+
+    name: str
+    identity: str = ""  # Changes whenever its answers would. By default, the name.
+    released: date | None = None  # Of the pretrained model in it.
+    last_training_date: date | None = None  # The latest target that it was fitted or chosen on.
+    data_sha256: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    invented: bool = False  # It learned from the demo's invented records.
+    max_items: int | None = None  # A slow world model reads only a forecast's heaviest items.
+    notes: tuple[str, ...] = ()  # Caveats that go with each of its answers.
+
+
+class WorldModel(Protocol):
+    @property
+    def about(self) -> About: ...
+
+    def effects(self, queries: Sequence[Query]) -> list[np.ndarray]:
+        """μ: the change in price if an item is the cause. [items] for each query."""
+
+
+class Attributor(Protocol):
+    @property
+    def about(self) -> About: ...
+
+    def weights(self, queries: Sequence[Query]) -> list[np.ndarray]:
+        """q: the chance that an item is the cause, and last, that none is. [items + 1] for each."""
+
+
+class Remarks(NamedTuple):
+    """Beside one query's numbers. `reasons` and `ranges` have an entry for each item, or none."""
+
+    notes: Sequence[str] = ()
+    reasons: Sequence[str] = ()
+    ranges: Sequence[tuple[float, float]] = ()  # Hold the price 4 times in 5, if it is the cause.
+
+
+@runtime_checkable
+class Remarking(Protocol):
+    def remarks(self, query: Query) -> Remarks:
+        """On a query that the model has answered."""
+
+
+@runtime_checkable
+class Remembering(Protocol):
+    """A model that may recall how a past day ended."""
+
+    def without_news(self, queries: Sequence[Query]) -> np.ndarray:
+        """The change that it forecasts when it is shown none of the news. [queries]"""
+
+
+@runtime_checkable
+class Limited(Protocol):
+    def check(self, query: Query) -> None:
+        """Refuses a state that it could not read, without running the model."""
+
+
+@runtime_checkable
+class Slow(Protocol):
+    def warm_up(self) -> None:
+        """Loads and compiles now, so that no later answer waits for that."""
+
+
+def about(model: WorldModel | Attributor) -> About:
+    """A user's own object need not describe itself."""
+    return getattr(model, "about", None) or About(type(model).__name__)

@@ -1,0 +1,128 @@
+"""From what a user names as a MODEL to a world model and an attributor."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from swm_jax.errors import Location, SwmError
+from swm_jax.method.protocols import About, Attributor, WorldModel, about
+from swm_jax.models import prompted
+from swm_jax.models.demo_folder import DemoFolder
+from swm_jax.models.settings import ModelSettings
+from swm_jax.net.cache import AnswerCache
+from swm_jax.records.types import Query
+
+ZERO_SHOT = "zero-shot"
+
+Named = Location | WorldModel | Attributor | None  # A MODEL, or an object that is one already.
+
+
+class Sources(NamedTuple):
+    world_model: Any
+    attributor: Any
+    calibration: Path | None  # The one that came with both.
+
+
+def resolve(world_model: Named, attributor: Named) -> Sources:
+    """A world model that can weigh news also serves as the attributor, unless one is named."""
+    first = ZERO_SHOT if world_model is None else world_model
+    if pair := _pair(first):
+        if attributor is None or attributor == first:
+            fitted = pair.calibration if pair.calibration.exists() else None
+            return Sources(pair.world_model, pair.attributor, fitted)
+        first = pair.world_model
+    if attributor is None:
+        trained = hasattr(first, "card")  # It has both methods, but only one of them works.
+        both = _needs_no_training(first) or (hasattr(first, "weights") and not trained)
+        return Sources(first, first if both else None, None)
+    return Sources(first, pair.attributor if (pair := _pair(attributor)) else attributor, None)
+
+
+def check_named(world_model: Named, attributor: Named) -> None:
+    """Refuses a folder that holds no model, or the wrong kind, without loading any weights."""
+    _folders(resolve(world_model, attributor))
+
+
+def load_models(
+    sources: Sources, template: Location | None, cache: AnswerCache | None, settings: ModelSettings
+) -> tuple[WorldModel, Attributor | None]:
+    """A model that is named twice is loaded once. `cache` is for trained networks' outputs."""
+    folders = _folders(sources)
+    if template and not any(folder.by_authors for folder in folders.values()):
+        raise SwmError("These models carry their own wording. Give no template.", file=template)
+
+    def load(kind: Any, source: Any) -> Any:
+        if kind in folders:
+            from swm_jax.inputs.prompts import read_template
+            from swm_jax.models.trained import TrainedModel
+
+            text = read_template(Path(template)) if template else None
+            return TrainedModel(folders[kind], kind, text, cache)
+        return _untrained(str(source), settings) if _needs_no_training(source) else source
+
+    world_model = load("world_model", sources.world_model)
+    same = sources.attributor == sources.world_model
+    attributor = world_model if same else load("attributor", sources.attributor)
+    for model, method in ((world_model, "effects"), (attributor, "weights")):
+        if model is not None and not callable(getattr(model, method, None)):
+            raise SwmError(
+                f"{type(model).__name__} has no method `{method}`. Give a folder, a hub id, "
+                f"{ZERO_SHOT}, {prompted.PREFIX}NAME, or an object that has one."
+            )
+    if settings.dry_run:
+        return _idle(world_model), attributor and _idle(attributor)
+    return world_model, attributor
+
+
+def _folders(sources: Sources) -> dict[str, Any]:
+    """Those of the trained models, by kind. Only they make an `llm:` user wait for JAX."""
+    folders = {}
+    kinds: Any = ("world_model", "attributor")
+    for kind, source in zip(kinds, sources, strict=False):
+        if isinstance(source, str | PathLike) and not _needs_no_training(source):
+            from swm_jax.models.qwen.folder import ModelFolder
+
+            folders[kind] = ModelFolder(source)
+            folders[kind].card_of(kind)
+    return folders
+
+
+def _needs_no_training(source: Named) -> bool:
+    prefixes = (f"{ZERO_SHOT}:", prompted.PREFIX)
+    return isinstance(source, str) and (source == ZERO_SHOT or source.startswith(prefixes))
+
+
+def _untrained(name: str, settings: ModelSettings) -> Any:
+    if name.startswith(prompted.PREFIX):
+        return prompted.PromptedModel(name.removeprefix(prompted.PREFIX), settings)
+    from swm_jax.models.zero_shot.model import ZeroShot
+
+    return ZeroShot.load(name.partition(":")[2], settings.open_cache())
+
+
+def _pair(source: Named) -> DemoFolder | None:
+    if not isinstance(source, str | PathLike) or _needs_no_training(source):
+        return None
+    folder = DemoFolder(Path(source).expanduser())
+    return folder if folder.world_model.is_dir() and folder.attributor.is_dir() else None
+
+
+@dataclass(frozen=True)
+class _Idle:
+    """Takes a local model's place in a dry run, which only counts requests."""
+
+    about: About
+
+    def effects(self, queries: Sequence[Query]) -> list[np.ndarray]:
+        return [np.zeros(len(query.news)) for query in queries]
+
+    def weights(self, queries: Sequence[Query]) -> list[np.ndarray]:
+        return [np.full(len(query.news) + 1, 1 / (len(query.news) + 1)) for query in queries]
+
+
+def _idle(model: Any) -> Any:
+    return model if isinstance(model, prompted.PromptedModel) else _Idle(about(model))

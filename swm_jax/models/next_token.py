@@ -1,0 +1,76 @@
+"""A pretrained language model's choice between a few next tokens, on our decoder and packed rows.
+
+It is our usual network, whose head is those tokens' rows of the vocabulary head.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from swm_jax.errors import Location, SwmError
+from swm_jax.inputs.packing import Layout, Packed
+from swm_jax.inputs.tokens import Prompt
+from swm_jax.models.qwen.folder import ModelFolder
+from swm_jax.models.qwen.network import HEAD, Network, merge_weights, split_weights
+from swm_jax.models.qwen.scoring import scored_batches
+from swm_jax.models.qwen.sharding import compute_dtype, make_mesh, placed
+
+# Fine steps, because a large model takes seconds for each hundred tokens of padding.
+ROW_LENGTHS = (256, 512, 640, 768, 1024, 1536, 2048, 3072, 4096)
+
+
+def open_language_model(source: Location) -> ModelFolder:
+    folder = ModelFolder(source)
+    if folder.card:
+        raise SwmError(
+            "A finished model has no vocabulary head. Name a language model.", file=source
+        )
+    return folder
+
+
+class NextToken:
+    """The weights are fetched and loaded when they are first needed."""
+
+    def __init__(self, folder: ModelFolder, answers: dict[str, int]) -> None:
+        """`answers` maps each word to its first token."""
+        self.folder, self.tokens = folder, list(answers.values())
+        if len(set(self.tokens)) < len(answers):
+            raise SwmError(
+                f"Two of {', '.join(answers)} begin with the same token. Use another model.",
+                file=folder.source,
+            )
+        self.dtype, self.mesh = compute_dtype(), make_mesh()
+
+    @cached_property
+    def identity(self) -> Any:
+        """Changes with the weights, without reading them."""
+        source, path = self.folder.source, self.folder.path
+        if not Path(source).expanduser().is_dir():
+            return str(source), path.name  # A hub snapshot is named after its commit.
+        files = sorted([*path.glob("*.safetensors"), *path.glob("*.json")])
+        return [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+
+    @cached_property
+    def network(self) -> Network:
+        """Weights published in bf16 stay so, which halves the memory and loses nothing."""
+        storage = jax.numpy.bfloat16 if self.folder.is_bfloat16() else None
+        graph, weights = split_weights(self.folder.load(self.mesh, self.dtype, storage=storage))
+        head = placed(self.folder.vocabulary_rows(self.tokens), weights[HEAD].sharding)
+        return merge_weights(graph, weights | {HEAD: head})
+
+    def logits(self, prompts: Sequence[Prompt]) -> Iterator[tuple[Packed, np.ndarray]]:
+        """Each batch as it finishes, with its prompts' logits. [prompts, answers]"""
+        if not prompts:
+            return
+        longest = max(ROW_LENGTHS[-1], 2 ** (max(map(len, prompts)) - 1).bit_length())
+        layout = Layout(self.mesh.size, (*ROW_LENGTHS[:-1], longest))
+        for packed, logits in scored_batches(self.network, prompts, layout, self.mesh):
+            if not np.isfinite(logits).all():
+                raise SwmError(
+                    "The model's output is not finite. Fetch it again.", file=self.folder.source
+                )
+            yield packed, logits.astype(float)

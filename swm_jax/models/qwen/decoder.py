@@ -1,0 +1,158 @@
+"""The Qwen3 decoder. Qwen2 and Llama are the same but for biases and the query/key norms.
+
+Weights keep their Hugging Face names and layout, so loading and export rename and transpose
+nothing. They are declared as zeros, and get their values when they are loaded.
+
+Axes: R rows, T tokens, M readouts, D hidden size.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax.ad_checkpoint import checkpoint_name
+from jax.typing import DTypeLike
+
+from swm_jax.inputs.packing import Rows
+from swm_jax.models.qwen.architecture import Architecture
+from swm_jax.models.qwen.attention import Kernel, readout_attention, trie_attention
+from swm_jax.models.qwen.product import product
+from swm_jax.models.qwen.rotary import rotary_angles, rotate
+from swm_jax.models.qwen.sharding import looked_up, on_own_rows
+
+COSTLY = "costly"  # Names what the backward pass keeps, unless it recomputes whole layers.
+
+
+@dataclass(frozen=True)
+class Lora:
+    """A low-rank change to each layer's matrices: W + scale · B A."""
+
+    rank: int
+    scale: float
+
+
+class Linear(nnx.Module):
+    def __init__(
+        self, inputs: int, outputs: int, bias: bool = False, lora: Lora | None = None
+    ) -> None:
+        self.weight = nnx.Param(jnp.zeros((outputs, inputs)))
+        self.bias = nnx.Param(jnp.zeros(outputs)) if bias else None
+        self.lora = lora
+        if lora:
+            self.lora_a = nnx.Param(jnp.zeros((lora.rank, inputs)))
+            self.lora_b = nnx.Param(jnp.zeros((outputs, lora.rank)))
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        y = product(x, self.weight[...])
+        if self.lora:
+            y += product(product(x, self.lora_a[...]) * self.lora.scale, self.lora_b[...])
+        y = checkpoint_name(y, COSTLY)
+        return y if self.bias is None else y + self.bias[...].astype(x.dtype)
+
+
+class RMSNorm(nnx.Module):
+    def __init__(self, size: int, epsilon: float) -> None:
+        self.weight = nnx.Param(jnp.zeros(size))
+        self.epsilon = epsilon
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        y = x.astype(jnp.float32)
+        y *= jax.lax.rsqrt(jnp.mean(y * y, axis=-1, keepdims=True) + self.epsilon)
+        return (y * self.weight[...]).astype(x.dtype)
+
+
+class Embedding(nnx.Module):
+    def __init__(self, vocab_size: int, size: int) -> None:
+        self.weight = nnx.Param(jnp.zeros((vocab_size, size)))
+
+    def __call__(self, tokens: jax.Array, dtype: DTypeLike) -> jax.Array:
+        return looked_up(self.weight[...], tokens, dtype)
+
+
+class Attention(nnx.Module):
+    def __init__(self, arch: Architecture, lora: Lora | None, kernel: Kernel) -> None:
+        self.kernel = kernel
+        self.groups, self.head_dim = arch.num_key_value_heads, arch.head_dim
+        q_size, kv_size = arch.num_attention_heads * arch.head_dim, self.groups * arch.head_dim
+        self.q_proj = Linear(arch.hidden_size, q_size, arch.qkv_bias, lora)
+        self.k_proj = Linear(arch.hidden_size, kv_size, arch.qkv_bias, lora)
+        self.v_proj = Linear(arch.hidden_size, kv_size, arch.qkv_bias, lora)
+        self.o_proj = Linear(q_size, arch.hidden_size, arch.output_bias, lora)
+        self.q_norm = RMSNorm(arch.head_dim, arch.rms_norm_eps) if arch.qk_norm else None
+        self.k_norm = RMSNorm(arch.head_dim, arch.rms_norm_eps) if arch.qk_norm else None
+
+    def __call__(self, x: jax.Array, angles: jax.Array, rows: Rows, last: bool) -> jax.Array:
+        asking, at = (_read(x, rows), _read(angles, rows)) if last else (x, angles)
+        q = self.q_proj(asking).reshape(*asking.shape[:2], self.groups, -1, self.head_dim)
+        k = self.k_proj(x).reshape(*x.shape[:2], self.groups, self.head_dim)
+        v = self.v_proj(x).reshape(k.shape)
+        if self.q_norm is not None and self.k_norm is not None:
+            q, k = self.q_norm(q), self.k_norm(k)
+        q, k = rotate(q, at), rotate(k, angles)
+        if last:
+            mixed = readout_attention(q, k, v, rows.end, rows.readout)
+        else:
+            mixed = trie_attention(q, k, v, rows.end, self.kernel)
+        return self.o_proj(checkpoint_name(mixed.reshape(*q.shape[:2], -1), COSTLY))
+
+
+def _read(x: jax.Array, rows: Rows) -> jax.Array:
+    """[R, T, ...] to [R, M, ...]"""
+    return on_own_rows(jax.vmap(lambda row, readout: row[readout]))(x, rows.readout)
+
+
+class MLP(nnx.Module):
+    def __init__(self, arch: Architecture, lora: Lora | None) -> None:
+        self.gate_proj = Linear(arch.hidden_size, arch.intermediate_size, arch.mlp_bias, lora)
+        self.up_proj = Linear(arch.hidden_size, arch.intermediate_size, arch.mlp_bias, lora)
+        self.down_proj = Linear(arch.intermediate_size, arch.hidden_size, arch.mlp_bias, lora)
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        return self.down_proj(jax.nn.silu(self.gate_proj(x)) * self.up_proj(x))
+
+
+class Layer(nnx.Module):
+    def __init__(self, arch: Architecture, lora: Lora | None, kernel: Kernel) -> None:
+        self.input_layernorm = RMSNorm(arch.hidden_size, arch.rms_norm_eps)
+        self.self_attn = Attention(arch, lora, kernel)
+        self.post_attention_layernorm = RMSNorm(arch.hidden_size, arch.rms_norm_eps)
+        self.mlp = MLP(arch, lora)
+
+    def __call__(self, x: jax.Array, angles: jax.Array, rows: Rows, last: bool) -> jax.Array:
+        """No layer reads the last one, so beyond keys and values it computes only the readouts."""
+        mixed = self.self_attn(self.input_layernorm(x), angles, rows, last)
+        x = (_read(x, rows) if last else x) + mixed
+        return x + self.mlp(self.post_attention_layernorm(x))
+
+
+class Decoder(nnx.Module):
+    def __init__(
+        self, arch: Architecture, dtype: DTypeLike, remat: bool, lora: Lora | None, kernel: Kernel
+    ) -> None:
+        self.arch, self.dtype, self.remat = arch, dtype, remat
+        self.embed_tokens = Embedding(arch.vocab_size, arch.hidden_size)
+        # One layer whose weights have a leading axis of layers, so that it compiles once.
+        self.layers = nnx.vmap(
+            lambda: Layer(arch, lora, kernel), axis_size=arch.num_hidden_layers
+        )()
+        self.norm = RMSNorm(arch.hidden_size, arch.rms_norm_eps)
+
+    def __call__(self, rows: Rows) -> jax.Array:
+        """The final hidden states at the readouts, in fp32. [R, M, D]"""
+        angles = rotary_angles(rows.position, self.arch.head_dim, self.arch.rope_parameters)
+        graph, stacked = nnx.split(self.layers)
+        kept = jax.checkpoint_policies.save_only_these_names(*[] if self.remat else [COSTLY])
+
+        # Indexed here, because scanning over all but the last layer would copy the weights.
+        def layer(x: jax.Array, i: jax.Array | int, last: bool) -> jax.Array:
+            weights = jax.tree.map(lambda w: jax.lax.dynamic_index_in_dim(w, i, 0, False), stacked)
+            return nnx.merge(graph, weights)(x, angles, rows, last)
+
+        inner = jax.checkpoint(partial(layer, last=False), policy=kept, prevent_cse=False)
+        count = self.arch.num_hidden_layers - 1
+        x = self.embed_tokens(rows.tokens, self.dtype)
+        x, _ = jax.lax.scan(lambda x, i: (inner(x, i), None), x, jnp.arange(count))
+        x = layer(x, count, last=True)
+        return self.norm(x.astype(jnp.float32))

@@ -1,0 +1,159 @@
+"""A network as a Hugging Face folder, streamed from the devices one layer's tensor at a time."""
+
+import math
+import re
+import shutil
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import save_file
+
+from swm_jax.errors import SwmError
+from swm_jax.files import atomic, read_json, write_json
+from swm_jax.models.qwen import hosts
+from swm_jax.models.qwen.card import Card
+from swm_jax.models.qwen.folder import (
+    CARD,
+    CONFIG,
+    MLP_HEAD,
+    TOKENIZER,
+    TOKENIZER_FILES,
+    ModelFolder,
+)
+from swm_jax.models.qwen.network import (
+    LAYERS,
+    Network,
+    Weights,
+    in_head,
+    in_last_layer,
+    in_lora,
+    split_weights,
+)
+from swm_jax.models.qwen.readme import readme
+from swm_jax.models.qwen.tensors import INDEX, SINGLE, file_names
+from swm_jax.progress import progress
+
+README = "README.md"
+MIN_FILE_BYTES = 2**28  # A file is built in memory, so it is this or half of the largest weight.
+
+Pieces = dict[str, tuple[str, int]]  # By name in the file: our weight's name, and the layer.
+
+
+def export(
+    network: Network, card: Card, backbone: ModelFolder, out: Path, dtype: str = "float32"
+) -> None:
+    """Merges any adapters, and writes the backbone in `dtype` and the head in fp32.
+
+    Every host calls this, and the first writes.
+    """
+    _, weights = split_weights(network)
+    files, total_size = _assign_files(weights, network.head == "mlp", dtype)
+    config = network.model.arch.export_config(backbone.config, network.head == "linear", dtype)
+    card = card.model_copy(update={"head": network.head})
+    folder = out
+
+    def begin() -> None:
+        nonlocal folder
+        folder = stack.enter_context(atomic(out))
+        folder.mkdir()
+        write_json(folder / CONFIG, config | _pad_token(backbone.tokenizer_path))
+        write_json(folder / CARD, card.model_dump(mode="json"))
+        (folder / README).write_text(readme(card), encoding="utf-8")
+        for name in TOKENIZER_FILES:
+            if (backbone.tokenizer_path / name).exists():
+                shutil.copyfile(backbone.tokenizer_path / name, folder / name)
+        if SINGLE not in files:
+            homes = {key: file for file in files if file != MLP_HEAD for key in files[file]}
+            write_json(
+                folder / INDEX, {"metadata": {"total_size": total_size}, "weight_map": homes}
+            )
+
+    def write(file: str, pieces: Pieces) -> None:
+        tensors = {key: _tensor(network, weights, *piece, dtype) for key, piece in pieces.items()}
+        hosts.on_first(partial(_save, tensors, folder / file))
+
+    with ExitStack() as stack, progress("Exporting", len(files)) as advance:
+        hosts.on_first(begin)
+        for file, pieces in files.items():
+            write(file, pieces)
+            advance()
+        hosts.on_first(stack.close)
+
+
+def check_replaceable(out: Path) -> None:
+    """An export replaces its folder, so the folder must hold nothing but an earlier export."""
+    found = {path.name for path in out.iterdir()} if out.exists() else set()
+    others = found - {CONFIG, CARD, README, INDEX, SINGLE, MLP_HEAD, *TOKENIZER_FILES}
+    shards = all(re.fullmatch(r"model-\d{5}-of-\d{5}\.safetensors", name) for name in others)
+    if found and not (CARD in found and shards):
+        raise SwmError("This folder holds other files. Name a new one, or move them.", file=out)
+
+
+def _assign_files(weights: Weights, mlp_head: bool, dtype: str) -> tuple[dict[str, Pieces], int]:
+    """Each file's tensors, and the size of those that transformers loads."""
+    itemsize = jnp.dtype(dtype).itemsize
+    limit = max(MIN_FILE_BYTES, max(w.size for w in weights.values()) * itemsize // 2)
+    shards: list[Pieces] = []
+    used = total = 0
+    for name, weight in weights.items():
+        if in_lora(name) or (mlp_head and in_head(name)):
+            continue
+        for layer, (key, shape) in enumerate(file_names(name, weight.shape).items()):
+            size = math.prod(shape) * (4 if in_head(name) else itemsize)
+            if not shards or used + size > limit:
+                shards.append({})
+                used = 0
+            shards[-1][key] = (name, layer)
+            used, total = used + size, total + size
+    names = [f"model-{n + 1:05d}-of-{len(shards):05d}.safetensors" for n in range(len(shards))]
+    files = dict(zip(names if shards[1:] else [SINGLE], shards, strict=True))
+    if mlp_head:  # Transformers has no place for it.
+        files[MLP_HEAD] = {name: (name, 0) for name in weights if in_head(name)}
+    return files, total
+
+
+def _tensor(network: Network, weights: Weights, name: str, layer: int, dtype: str) -> np.ndarray:
+    def fetch(name: str) -> np.ndarray:
+        # Sliced on the devices, because JAX keeps the host's copy of any array that it converts.
+        weight = weights[name]
+        with jax.set_mesh(weight.sharding.mesh):
+            piece = _layer_of(weight, layer) if name.startswith(LAYERS) else weight
+        return hosts.to_host(piece)
+
+    array = fetch(name)
+    module = name.removesuffix(".weight")
+    if network.lora and f"{module}.lora_a" in weights:
+        change = fetch(f"{module}.lora_b") @ fetch(f"{module}.lora_a")
+        array = array.astype(np.float32) + np.float32(network.lora.scale) * change
+    if in_last_layer(name):
+        array = array * np.float32(network.output_scale)
+    # The library silently scrambles an array that is not contiguous.
+    return np.ascontiguousarray(array, np.float32 if in_head(name) else jnp.dtype(dtype))
+
+
+@jax.jit
+def _layer_of(weight: jax.Array, layer: int) -> jax.Array:
+    return jax.lax.dynamic_index_in_dim(weight, layer, keepdims=False)
+
+
+def _save(tensors: dict[str, np.ndarray], path: Path) -> None:
+    try:
+        save_file(tensors, path, metadata={"format": "pt"})
+    except SafetensorError as error:
+        raise SwmError(f"Cannot write it ({error}). Check the free space.", file=path) from None
+
+
+def _pad_token(folder: Path) -> dict[str, Any]:
+    """Transformers finds a padded prompt's end by this id, which Qwen's configs leave out."""
+    settings = folder / "tokenizer_config.json"
+    pad = read_json(settings).get("pad_token") if settings.exists() else None
+    pad = pad["content"] if isinstance(pad, dict) else pad
+    added = read_json(folder / TOKENIZER).get("added_tokens", [])
+    ids = {token["content"]: token["id"] for token in added}
+    return {"pad_token_id": ids[pad]} if pad in ids else {}

@@ -1,0 +1,160 @@
+"""One loader for Hugging Face folders: backbones, our finished models, and the authors'."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jax.sharding import Mesh
+from jax.typing import DTypeLike
+from safetensors import SafetensorError
+from safetensors.numpy import load_file
+
+from swm_jax.errors import Location, SwmError, located
+from swm_jax.files import read_json, read_versioned
+from swm_jax.hub import local_folder
+from swm_jax.inputs.chat_format import TEMPLATE_FILE
+from swm_jax.inputs.prompts import Kind
+from swm_jax.models.qwen import authors
+from swm_jax.models.qwen.architecture import Architecture
+from swm_jax.models.qwen.blueprint import Blueprint, new_weight
+from swm_jax.models.qwen.card import FORMAT_VERSION, Card
+from swm_jax.models.qwen.network import (
+    EMBEDDINGS,
+    HEAD,
+    Network,
+    Weights,
+    in_head,
+    in_last_layer,
+    in_lora,
+    merge_weights,
+)
+from swm_jax.models.qwen.sharding import placed
+from swm_jax.models.qwen.tensors import INDEX, TensorFiles
+from swm_jax.progress import progress
+
+CONFIG = "config.json"
+CARD = "swm.json"
+MLP_HEAD = "head.safetensors"
+TOKENIZER = "tokenizer.json"
+TOKENIZER_FILES = (TOKENIZER, "tokenizer_config.json", "special_tokens_map.json", TEMPLATE_FILE)
+
+_SMALL_FILES = (CONFIG, CARD, *TOKENIZER_FILES, authors.SETTINGS, authors.ADAPTER)
+WEIGHT_FILES = ("model*.safetensors", INDEX, MLP_HEAD, authors.HEAD_FILE)
+_NAMES = {"world_model": "a world model", "attributor": "an attributor"}
+
+
+class ModelFolder:
+    """A folder or a hub id. Opening it fetches the small files, and the weights wait for `read`."""
+
+    def __init__(self, source: Location) -> None:
+        self.source = source
+        self.path = local_folder(source, _SMALL_FILES)
+        if not (self.path / CONFIG).exists() and (self.path / "model" / CONFIG).exists():
+            raise SwmError(f"This is a run's folder. Name {self.path / 'model'}.", file=source)
+        self.by_authors = (self.path / authors.SETTINGS).exists()
+        self.card = authors.read_card(self.path) if self.by_authors else None
+        if (self.path / CARD).exists():
+            with located(self.path / CARD):
+                self.card = Card.model_validate(read_versioned(self.path / CARD, FORMAT_VERSION))
+        self.config = read_json(self.path / CONFIG)
+        with located(self.path / CONFIG):
+            self.architecture = Architecture.model_validate(self.config)
+
+    @cached_property
+    def tokenizer_path(self) -> Path:
+        """The folder with the tokenizer. The authors save none, so theirs is their backbone's."""
+        if not self.by_authors or (self.path / TOKENIZER).exists():
+            return self.path
+        assert self.card is not None
+        try:
+            return local_folder(self.card.backbone, TOKENIZER_FILES)
+        except SwmError:
+            raise SwmError(
+                f"There is no {TOKENIZER} here, and that of {self.card.backbone} cannot be "
+                "fetched. Copy it into this folder.",
+                file=self.source,
+            ) from None
+
+    def card_of(self, kind: Kind) -> Card:
+        """The card, which must be that of a finished model of this kind."""
+        if self.card is None:
+            raise SwmError(
+                f"There is no {CARD} here, so this is not {_NAMES[kind]}. "
+                "Name the `model` folder that `swm train` wrote.",
+                file=self.source,
+            )
+        if self.card.kind != kind:
+            raise SwmError(
+                f"This is {_NAMES[self.card.kind]}, but {_NAMES[kind]} is needed. "
+                "Check that the two are not swapped.",
+                file=self.source,
+            )
+        return self.card
+
+    def load(
+        self, mesh: Mesh, dtype: DTypeLike, layers: int | None = None, **settings: Any
+    ) -> Network:
+        """The network on `mesh`. `settings` are those of a `Blueprint`."""
+        if self.card:
+            settings["head"] = self.card.head
+        blueprint = Blueprint(self.architecture.first_layers(layers), dtype, **settings)
+        graph, shapes = blueprint.outline(mesh)
+        return merge_weights(graph, self.read(blueprint, shapes, mesh))
+
+    def read(self, blueprint: Blueprint, shapes: Weights, mesh: Mesh, seed: int = 0) -> Weights:
+        """Fills some of a blueprint's shapes, straight into their shards, one weight at a time.
+
+        Adapters, and a backbone's head, are new.
+        """
+        if not shapes:
+            return {}
+        _, stored = replace(blueprint, arch=self.architecture, lora=None).outline(mesh)
+        files = TensorFiles(self._weights_path)
+        linear = self.card is not None and self.card.head == "linear"
+        files.check({name: w.shape for name, w in stored.items() if linear or not in_head(name)})
+        head = self._head({name: w.shape for name, w in stored.items() if in_head(name)}, files)
+
+        weights = {}
+        with progress("Loading weights", len(shapes)) as advance:
+            for name, like in shapes.items():
+                if name in head:
+                    scale = blueprint.output_scale if in_last_layer(name) else 1.0
+                    weights[name] = placed(head[name] / np.float32(scale), like.sharding)
+                elif in_head(name) or in_lora(name):
+                    weights[name] = placed(new_weight(name, like.shape, seed), like.sharding)
+                else:  # Unless we wait, reading runs ahead of the transfer and fills the host.
+                    weights[name] = files.load(name, like).block_until_ready()
+                advance()
+        return weights
+
+    def vocabulary_rows(self, tokens: Sequence[int]) -> np.ndarray:
+        """The rows of a language model's own head that give these tokens' logits. [tokens, D]"""
+        name = EMBEDDINGS if self.config.get("tie_word_embeddings") else "lm_head.weight"
+        return TensorFiles(self._weights_path).rows(name, tokens)
+
+    def is_bfloat16(self) -> bool:
+        return TensorFiles(self._weights_path).all_bfloat16()
+
+    def fingerprint(self) -> str:
+        return TensorFiles(self._weights_path).fingerprint()
+
+    @cached_property
+    def _weights_path(self) -> Path:
+        return local_folder(self.source, WEIGHT_FILES)
+
+    def _head(self, shapes: dict[str, tuple], files: TensorFiles) -> dict[str, np.ndarray]:
+        if self.card is None:
+            return {}
+        if self.card.head == "linear":
+            return {HEAD: files.rows(HEAD, [0])}
+        path = self._weights_path / (authors.HEAD_FILE if self.by_authors else MLP_HEAD)
+        try:
+            head = authors.read_head(path) if self.by_authors else load_file(path)
+        except (FileNotFoundError, SafetensorError) as error:
+            raise SwmError(f"Cannot read the head ({error}). Fetch it again.", file=path) from None
+        if {name: array.shape for name, array in head.items()} != shapes:
+            raise SwmError("The head does not fit this backbone. Fetch both again.", file=path)
+        return head

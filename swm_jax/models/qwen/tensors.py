@@ -1,0 +1,118 @@
+"""Weights in safetensors files. Our stacked layers are one tensor a layer there."""
+
+import hashlib
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import jax
+import numpy as np
+from safetensors import SafetensorError, safe_open
+
+from swm_jax.errors import SwmError
+from swm_jax.files import read_json
+from swm_jax.models.qwen.network import LAYERS
+
+SINGLE = "model.safetensors"
+INDEX = "model.safetensors.index.json"
+
+# The vocabulary head has no use here, and rotary frequencies are computed afresh.
+_UNUSED = re.compile(r"lm_head\.weight|.*\.rotary_emb\.inv_freq")
+_FLOATS = ("F16", "BF16", "F32", "F64")
+
+
+def file_names(name: str, shape: tuple[int, ...]) -> dict[str, tuple[int, ...]]:
+    """The names and shapes under which one of our weights is stored."""
+    if not name.startswith(LAYERS):
+        return {name: shape}
+    return {f"{LAYERS}{i}.{name.removeprefix(LAYERS)}": shape[1:] for i in range(shape[0])}
+
+
+class TensorFiles:
+    """A folder's tensors, read a slice at a time."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        names = [SINGLE]
+        if not (folder / SINGLE).exists() and (folder / INDEX).exists():
+            names = sorted(set(read_json(folder / INDEX).get("weight_map", {}).values()))
+        self._homes = {}
+        for name in names:
+            try:
+                with safe_open(folder / name, framework="numpy") as file:
+                    keys = file.keys()
+            except (FileNotFoundError, SafetensorError) as error:
+                raise SwmError(
+                    f"Cannot read the weights ({error}). Fetch the model again, as safetensors.",
+                    file=folder / name,
+                ) from None
+            for key in keys:
+                # A bare decoder is saved without the prefix.
+                bare = key.startswith(("embed_tokens.", "layers.", "norm."))
+                self._homes[f"model.{key}" if bare else key] = (folder / name, key)
+
+    def check(self, shapes: Mapping[str, tuple[int, ...]]) -> None:
+        """Insists that the files hold these weights and no others."""
+        expected = {k: s for name in shapes for k, s in file_names(name, shapes[name]).items()}
+        for name, shape in expected.items():
+            if name not in self._homes:
+                raise self._error(name, "This tensor is missing.")
+            path, key = self._homes[name]
+            with safe_open(path, framework="numpy") as file:
+                stored = file.get_slice(key)
+                found, dtype = tuple(stored.get_shape()), stored.get_dtype()
+            if found != shape:
+                raise self._error(name, f"Its shape is {found}, but config.json implies {shape}.")
+            if dtype not in _FLOATS:
+                raise self._error(name, f"Its type, {dtype}, is not implemented.")
+        for name in self._homes:
+            if name not in expected and not _UNUSED.fullmatch(name):
+                raise self._error(name, "Nothing in config.json explains this tensor.")
+
+    def load(self, name: str, like: jax.ShapeDtypeStruct) -> jax.Array:
+        """Reads one weight straight into its shards."""
+        names = list(file_names(name, like.shape))
+
+        def shard(index: tuple[slice, ...] | None) -> np.ndarray:
+            assert index is not None
+            if not name.startswith(LAYERS):
+                return self._read(name, index).astype(like.dtype)
+            stacked = np.empty(like.sharding.shard_shape(like.shape), like.dtype)
+            for i, layer in enumerate(names):  # One at a time, or all would be in memory twice.
+                stacked[i] = self._read(layer, index[1:])
+            return stacked
+
+        return jax.make_array_from_callback(like.shape, like.sharding, shard)
+
+    def all_bfloat16(self) -> bool:
+        types = set()
+        for path in {path for path, _ in self._homes.values()}:
+            with safe_open(path, framework="numpy") as file:
+                types |= {file.get_slice(key).get_dtype() for key in file.keys()}  # noqa: SIM118
+        return types == {"BF16"}
+
+    def fingerprint(self) -> str:
+        """Tells one set of weights from another by samples, without reading them all."""
+        digest = hashlib.sha256()
+        for path in sorted({path for path, _ in self._homes.values()}):
+            with path.open("rb") as file:
+                for i in range(64):
+                    file.seek(i * path.stat().st_size // 64)
+                    digest.update(file.read(2**16))
+        return digest.hexdigest()
+
+    def rows(self, name: str, indices: Sequence[int]) -> np.ndarray:
+        """A few rows of a matrix, in fp32."""
+        if name not in self._homes:
+            raise self._error(name, "This tensor is missing.")
+        rows = [self._read(name, (slice(i, i + 1),)) for i in indices]
+        return np.concatenate(rows).astype(np.float32)
+
+    def _read(self, name: str, index: tuple[slice, ...]) -> np.ndarray:
+        path, key = self._homes[name]
+        with safe_open(path, framework="numpy") as file:
+            return file.get_slice(key)[index]
+
+    def _error(self, name: str, problem: str) -> SwmError:
+        remedy = "Use an unquantised model's own config and weights."
+        return SwmError(f"{problem} {remedy}", file=self.folder, field=name)

@@ -1,0 +1,113 @@
+"""A trained network, loaded from its folder, as a world model or as an attributor."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from swm_jax.errors import SwmError
+from swm_jax.inputs.packing import Work
+from swm_jax.inputs.prompts import Kind
+from swm_jax.inputs.tokens import Prompt, PromptEncoder, load_tokenizer
+from swm_jax.method.mixture import softmax
+from swm_jax.method.protocols import About, Remarks
+from swm_jax.models.qwen.folder import ModelFolder
+from swm_jax.models.qwen.scoring import compile_scoring, score_prompts, scoring_layout
+from swm_jax.models.qwen.sharding import compute_dtype, make_mesh
+from swm_jax.net.cache import Answer, AnswerCache, cache_key
+from swm_jax.progress import progress
+from swm_jax.records.invented_world import INVENTED
+from swm_jax.records.types import Query
+
+
+class TrainedModel:
+    def __init__(
+        self,
+        folder: ModelFolder,
+        kind: Kind,
+        template: str | None = None,
+        cache: AnswerCache | None = None,
+    ) -> None:
+        self.folder, self.card, self.mesh = folder, folder.card_of(kind), make_mesh()
+        prompt = self.card.prompt
+        if folder.by_authors:
+            if template is None:
+                raise SwmError(
+                    "The paper's authors' code saved this model, so it expects their wording, "
+                    "which swm_jax does not ship. Write it as a template, for --template FILE.",
+                    file=folder.source,
+                )
+            prompt = prompt.model_copy(update={"template": template})
+        self.encoder = PromptEncoder(load_tokenizer(folder.tokenizer_path), prompt, kind)
+        self.network = folder.load(self.mesh, compute_dtype())
+        self.layout = scoring_layout(self.mesh, self.card.prompt.max_tokens)
+        self.work = Work()  # All that was computed so far.
+        self.cache = cache
+
+    @cached_property
+    def about(self) -> About:
+        # The identity is of the weights and the wording, wherever the folder lies.
+        card, template = self.card, self.encoder.format.template
+        return About(
+            name=str(self.folder.source),
+            identity=cache_key(self.folder.fingerprint(), card.model_dump_json(), template).hex()[
+                :16
+            ],
+            released=card.backbone_released,
+            last_training_date=card.last_training_date,
+            data_sha256=card.data_sha256,
+            invented=card.teachers == (INVENTED,),
+        )
+
+    def effects(self, queries: Sequence[Query]) -> list[np.ndarray]:
+        self.folder.card_of("world_model")
+        return self.outputs(queries)
+
+    def weights(self, queries: Sequence[Query]) -> list[np.ndarray]:
+        temperature = self.folder.card_of("attributor").temperature
+        return [softmax(logits, temperature) for logits in self.outputs(queries)]
+
+    def remarks(self, query: Query) -> Remarks:
+        limit = self.encoder.format.max_tokens
+        return Remarks(
+            [f"Shortened to fit {limit} tokens: {x}." for x in self.encoder.fit(query)[1]]
+        )
+
+    def check(self, query: Query) -> None:
+        self.encoder.room(query)
+
+    def warm_up(self) -> None:
+        compile_scoring(self.network, self.layout, self.mesh)
+
+    def outputs(self, queries: Sequence[Query]) -> list[np.ndarray]:
+        """For each query, an output for each news item and, from an attributor, one for no news."""
+        groups = [self.encoder.fit(query)[0] for query in queries]
+        prompts = [prompt for group in groups for prompt in group]
+        values = self._recall(prompts)
+        (new,) = np.isnan(values).nonzero()
+        asked = [prompts[i] for i in new]
+        with progress(f"Running the {self.card.kind.replace('_', ' ')}", len(asked)) as advance:
+
+            def on_batch(work: Work) -> None:
+                self.work += work
+                advance(work.prompts)
+
+            values[new] = score_prompts(self.network, asked, self.layout, self.mesh, on_batch)
+        if not np.isfinite(values).all():
+            raise SwmError(
+                "The model's output is not finite, so its weights are damaged. Restore the folder.",
+                file=self.folder.source,
+            )
+        if self.cache:
+            for i in new:
+                self.cache.put(self._key(prompts[i]), Answer(values[i], {}))
+        stops = np.cumsum([len(group) for group in groups], dtype=int)
+        return np.split(values, stops)[:-1]
+
+    def _recall(self, prompts: Sequence[Prompt]) -> np.ndarray:
+        """NaN where the cache has nothing."""
+        answers = (self.cache and self.cache.get(self._key(prompt)) for prompt in prompts)
+        return np.array([answer.value if answer else np.nan for answer in answers], float)
+
+    def _key(self, prompt: Prompt) -> bytes:
+        return cache_key(self.about.identity, str(compute_dtype()), prompt.tobytes().hex())

@@ -1,0 +1,141 @@
+"""How a pretrained backbone reads one headline: by what it would write next, after examples.
+
+It sees the question and the headline, and no prices or rules.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from swm_jax.errors import Location, SwmError
+from swm_jax.inputs.tokens import load_tokenizer
+from swm_jax.models.next_token import NextToken, open_language_model
+from swm_jax.net.cache import Answer, AnswerCache, cache_key
+from swm_jax.progress import progress
+from swm_jax.records.fields import plain
+from swm_jax.records.types import NewsItem
+
+MAX_QUESTION = MAX_TITLE = 1000  # In characters.
+MAX_ARTICLE = 200  # A description is read only this far, since every word costs time.
+
+_UNRELATED = "unrelated."
+_RISE, _YES = (f"related. It points to yes. It is {end}." for end in ("not final", "final"))
+_FALL, _NO = (f"related. It points to no. It is {end}." for end in ("not final", "final"))
+# Invented. The shipped constants suit just these words, so fit them again after any change.
+_EXAMPLES = (
+    (
+        "Will the Corran ferry line be privatised by 2030?",
+        "Minister hints that a sale of the Corran ferry line is being studied",
+        _RISE,
+    ),
+    ("Will the Ambry museum reopen before Easter?", "Ambry museum closes for good", _NO),
+    (
+        "Will Yara Dunne be elected bishop of Selby Cross?",
+        "Yara Dunne takes up watercolour painting",
+        _UNRELATED,
+    ),
+    (
+        "Will Tamsin Roe break the long jump record this year?",
+        "Roe sets a new long jump record",
+        _YES,
+    ),
+    (
+        "Will the Isle of Garth stay in the Fisheries Union?",
+        "Campaign to quit the Fisheries Union gains ground on Garth",
+        _FALL,
+    ),
+    ("Will wheat cost more than $9 in Ferrow by May?", "New footbridge opens in Ludd", _UNRELATED),
+    ("Otto Grell out as head of the Wend police by June?", "Grell steps down", _YES),
+    (
+        "Will Judge Amara Sill leave the high court in 2030?",
+        "Sill says she has no plans to retire",
+        _FALL,
+    ),
+    (
+        "Will Pinewell Mills close its Harl factory in 2030?",
+        "Pinewell Mills fails to win the order that its Harl factory needed",
+        _RISE,
+    ),
+    ("Will Bex Arlow win the Sennet chess title?", "Ivan Turek takes the Sennet chess title", _NO),
+    (
+        "Will Lake Orrin freeze over by January?",
+        "Anglers' club at Lake Orrin elects a new treasurer",
+        _UNRELATED,
+    ),
+    (
+        "Will the Hadley bypass be approved this year?",
+        "Doubts grow over the cost of the Hadley bypass",
+        _FALL,
+    ),
+)
+_ENTRY = "Question: {}\nNews: {}\nThe news is"
+PREAMBLE = "How a news headline bears on a question about the future.\n\n" + "".join(
+    f"{_ENTRY.format(question, news)} {verdict}\n\n" for question, news, verdict in _EXAMPLES
+)
+# For each field of a reading: how the verdict has begun, and the two words that may come next.
+CUES = (
+    ("", " related", " unrelated"),
+    (" related. It points to", " yes", " no"),
+    (" related. It points to yes. It is", " final", " not"),
+    (" related. It points to no. It is", " final", " not"),
+)
+
+
+class Reading(NamedTuple):
+    """Log-odds of one word against the other. Numbers for one headline, or arrays for many."""
+
+    related: np.ndarray
+    yes: np.ndarray
+    final_yes: np.ndarray  # That it settles the question, if it points to yes.
+    final_no: np.ndarray
+
+
+class Reader:
+    def __init__(self, backbone: Location, cache: AnswerCache) -> None:
+        folder = open_language_model(backbone)
+        self._tokenizer, self._cache = load_tokenizer(folder.path), cache
+        self._words = list(dict.fromkeys(word for _, *words in CUES for word in words))
+        first = {w: self._tokenizer.encode(w, add_special_tokens=False).ids[0] for w in self._words}
+        self.model = NextToken(folder, first)
+
+    def read(self, pairs: Sequence[tuple[str, NewsItem]]) -> Reading:
+        """Each question with an item. Nothing is read twice, even by a later command."""
+        asked = [(entry(*pair) + cue[0], cue) for pair in pairs for cue in CUES]
+        reader = cache_key(self.model.identity, self.model.dtype.name, PREAMBLE).hex()
+        keys = [cache_key(reader, text, cue[1:]) for text, cue in asked]
+        new = [
+            *{
+                key: a for key, a in zip(keys, asked, strict=True) if not self._cache.get(key)
+            }.items()
+        ]
+        if new:
+            self._compute(new)
+        answers = filter(None, map(self._cache.get, keys))
+        return Reading(*np.reshape([answer.value for answer in answers], (-1, len(CUES))).T)
+
+    def _compute(self, new: Sequence[tuple[bytes, tuple[str, tuple[str, ...]]]]) -> None:
+        encoded = self._tokenizer.encode_batch_fast([PREAMBLE + text for _, (text, _) in new])
+        prompts = [np.array(encoding.ids, np.int32) for encoding in encoded]
+        with progress("Reading headlines", len(new) // len(CUES)) as advance:
+            for packed, logits in self.model.logits(prompts):
+                for i, row in zip(packed.indices, logits, strict=True):
+                    key, (_, (_, *words)) = new[i]
+                    one, other = (row[self._words.index(word)] for word in words)
+                    self._cache.put(key, Answer(one - other, {}))
+                advance(len(logits) / len(CUES))
+
+
+def check_question(question: str) -> None:
+    if len(plain(question)) > MAX_QUESTION:
+        raise SwmError(
+            f"Over the limit of {MAX_QUESTION:,} characters. Move the details into the rules.",
+            field="question",
+        )
+
+
+def entry(question: str, item: NewsItem) -> str:
+    """Each text is one line, so it cannot pass for an example."""
+    check_question(question)
+    length = min(max(len(plain(item.title or "")), MAX_ARTICLE), MAX_TITLE)
+    return _ENTRY.format(plain(question), item.article[:length].rstrip())
