@@ -5,7 +5,12 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install --quiet --constraint $(CONSTRAINTS) --editable
 PYTEST := $(BIN)/pytest --numprocesses=logical --maxprocesses=4 --dist=loadfile
 
-.PHONY: demo test test-slow lint install constraints test-lowest
+.PHONY: what-if demo test test-slow lint install constraints test-lowest
+
+what-if: $(VENV)/installed
+	$(BIN)/swm simulate --question "Jerome Powell out as Fed Chair by May 14?" --prices 0.027 \
+		--news "Powell resigns" --news "Powell says he will serve out his full term" \
+		--news "Rare owl seen in a park"
 
 demo: $(VENV)/installed
 	$(BIN)/swm demo

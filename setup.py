@@ -16,7 +16,7 @@ setup(
     # configs/ ships inside the package, so that `--config wm_8b` works from any folder.
     packages=[*find_packages(include=["swm_jax*"]), "swm_jax.configs"],
     package_dir={"swm_jax": "swm_jax", "swm_jax.configs": "configs"},
-    package_data={"swm_jax": ["py.typed", "*/*.jinja", "app/static/*"]},
+    package_data={"swm_jax": ["py.typed", "*/*.jinja", "app/static/*", "models/zero_shot/*.json"]},
     entry_points={"console_scripts": ["swm = swm_jax.__main__:main"]},
     install_requires=[
         "beautifulsoup4>=4.13.5",  # Earlier ones decode an empty file as "b''".

@@ -98,7 +98,7 @@ def assert_close(actual, expected, tolerance, name=""):
     np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * largest, err_msg=name)
 
 
-def save_tokenizer(folder):
+def save_tokenizer(folder, more_text=()):
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
@@ -107,13 +107,13 @@ def save_tokenizer(folder):
         vocab_size=900, special_tokens=[PAD], initial_alphabet=alphabet, show_progress=False
     )
     text = [repr(TOPICS), *UNRELATED, *TEMPLATES.values()]
-    tokenizer.train_from_iterator([*text, " Yes No" * 9], trainer)
+    tokenizer.train_from_iterator([*text, *more_text, " Yes No" * 9], trainer)
     tokenizer.add_tokens(["<think>"])
     wrapped = transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, pad_token=PAD)
     wrapped.save_pretrained(folder)
 
 
-def save_backbone(folder, family, shard="1GB", dtype=torch.float32, **settings):
+def save_backbone(folder, family, shard="1GB", dtype=torch.float32, text=(), **settings):
     """Saves a tiny language model with every parameter random, and returns it in fp32."""
     shape = {
         "vocab_size": 1024,
@@ -132,7 +132,7 @@ def save_backbone(folder, family, shard="1GB", dtype=torch.float32, **settings):
     for name, weight in model.named_parameters():
         weight.data.normal_(1.0 if "norm" in name else 0.0, 0.15, generator=generator)
     model.to(dtype).save_pretrained(folder, max_shard_size=shard)
-    save_tokenizer(folder)
+    save_tokenizer(folder, text)
     return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
 
 

@@ -8,7 +8,8 @@ from urllib.parse import urlencode
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from swm_jax import SocialWorldModel, State, read_transitions
+from swm_jax import ModelSettings, SocialWorldModel, State, read_transitions
+from tests.chat_server import weigher
 from tests.helpers import MARKUP
 
 NAMES = ("chromium", "chromium-browser", "google-chrome")
@@ -178,3 +179,25 @@ def test_the_page_asks_for_the_token_and_keeps_it_out_of_the_link(visit, serve, 
     page.keyboard.press("Enter")
     assert "Last price 0.460" in settled(page)
     assert "sixteen" not in page.url
+
+
+def test_invented_models_say_so_and_offer_headlines(visit, serve, demo, url):
+    view = PASTED | {"question": "Will the Ashholt bridge open this year?"}
+    expect(visit(url, view).locator("#invented-models")).to_be_hidden()
+    page = visit(serve(SocialWorldModel.load(demo)), view)
+    expect(page.locator("#invented-models")).to_be_visible()
+    page.get_by_role("button", name="Try three headlines").click()
+    expect(page.locator("#what-ifs tbody tr")).to_have_count(4)
+    expect(page.locator("#notes")).not_to_contain_text("means nothing")
+    page.goto(f"{page.url.partition('#')[0]}#{urlencode(PASTED | {'news': 'It opens'})}")
+    expect(page.get_by_role("alert")).to_contain_text("zero-shot")
+
+
+def test_an_llms_reason_stands_under_its_headline(visit, serve, server):
+    server.respond = weigher
+    swm = SocialWorldModel.load("llm:m", settings=ModelSettings(base_url=server.url))
+    page = visit(serve(swm), PASTED | {"news": ["Good news", "Owl seen"]})
+    good, owl = (page.locator("#what-ifs tbody tr").nth(i) for i in range(2))
+    expect(good).to_contain_text("It is good.")
+    expect(good.locator("td")).to_have_text(["moderate rise", "0.604", "60%", "+0.240", "0.700"])
+    expect(owl.locator("td").first).to_have_text("no clear move")

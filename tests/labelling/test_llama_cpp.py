@@ -3,6 +3,7 @@
 SWM_LLAMA_SERVER=llama-server SWM_LLAMA_MODEL=model.gguf pytest tests/labelling/test_llama_cpp.py
 """
 
+import json
 import os
 import subprocess
 import time
@@ -12,7 +13,7 @@ import pytest
 import requests
 
 from swm_jax import read_transitions
-from tests.helpers import free_port, item, record, write_lines
+from tests.helpers import free_port, item, read_lines, record, write_lines
 
 PROGRAM, MODEL = os.environ.get("SWM_LLAMA_SERVER"), os.environ.get("SWM_LLAMA_MODEL")
 KEY = "sk-invented"
@@ -65,3 +66,15 @@ def test_its_errors_are_understood(label, base_url, monkeypatch):
     assert "--base-url" in label("--base-url", f"{base_url}/wrong", code=2)
     monkeypatch.setenv("OPENAI_API_KEY", "sk-wrong")
     assert "OPENAI_API_KEY" in label(code=2)
+
+
+def test_it_serves_as_both_models(swm, base_url, tmp_path, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    models = "--models", "llm:any", "--base-url", base_url
+    market = "--question", "Will the bridge open?", "--prices", 0.4
+    (answer,) = json.loads(swm("simulate", *market, "--news", "It opens", *models, "--json"))
+    assert answer["reason"]
+    swm("forecast", write_lines(tmp_path / "r", record()), "--out", tmp_path / "p", *models)
+    (row,) = read_lines(tmp_path / "p")
+    assert row["null_weight"] + sum(x["weight"] for x in row["news"]) == pytest.approx(1)
+    assert row["no_news_delta"] is not None

@@ -6,6 +6,8 @@ import pytest
 from swm_jax import Calibration, NewsItem, SocialWorldModel, State, SwmError
 from swm_jax.calibration.band import Band
 from swm_jax.calibration.layer import Layer
+from tests.chat_server import weigher
+from tests.corpora import daily, fill
 
 DAY_ONE = date(2026, 1, 1)
 STATE = State.daily("Will the bridge open?", [0.4, 0.46], day=DAY_ONE)
@@ -99,3 +101,18 @@ def test_the_command(swm, plain, world_model, tmp_path):
     shown = swm(*command, "--calibration", tmp_path / "c.json")
     assert "50% interval" in shown
     assert "0.430" in shown
+
+
+def test_a_what_if_takes_its_state_from_a_corpus(swm, server, corpus):
+    server.respond = weigher
+    fill(corpus, daily([0.3, 0.35, 0.4]), rules="Cars must cross.")
+    fill(corpus, daily([0.9]), question="Will it rain?", market="m2")
+    command = ["simulate", "--corpus", corpus, "--models", "llm:m", "--base-url", server.url]
+    command += ["--news", "Good", "--market", "ashholt BRIDGE"]
+    bridge, rain = json.loads(swm(*command, "--market", "m2", "--json"))
+    assert (bridge["market_id"], bridge["before_price"], rain["before_price"]) == ("m1", 0.4, 0.9)
+    assert (bridge["effect"], rain["effect"]) == pytest.approx((0.3, -0.2))
+    assert "Cars must cross." in server.requests[0].prompt
+    assert "(at 0.350 on 2026-01-02)" in swm(*command, "--date", "2026-01-02")
+    assert "0.400" not in server.requests[-1].prompt
+    assert "Try 2026-01-03" in swm(*command, "--date", "2026-03-01", code=2)

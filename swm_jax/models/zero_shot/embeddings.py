@@ -10,7 +10,7 @@ from tokenizers import Tokenizer
 from swm_jax.hub import local_folder
 
 MODEL = "Xenova/all-MiniLM-L6-v2"  # The Sentence Transformers model of that name, as ONNX.
-WEIGHTS, TOKENIZER = "onnx/model.onnx", "tokenizer.json"
+FILES = WEIGHTS, TOKENIZER = "onnx/model.onnx", "tokenizer.json"
 MAX_TOKENS = 128
 REMEMBERED = 20_000  # Texts. Neighbouring days and markets list much the same news.
 
@@ -18,7 +18,7 @@ Embed = Callable[[str], np.ndarray]  # To a vector of length 1.
 
 
 def load_embeddings() -> Embed:
-    folder = local_folder(MODEL, (WEIGHTS, TOKENIZER))
+    folder = local_folder(MODEL, FILES)
     tokenizer = Tokenizer.from_file(str(folder / TOKENIZER))
     tokenizer.no_padding()
     tokenizer.enable_truncation(MAX_TOKENS)

@@ -1,0 +1,141 @@
+"""Fits the constants that `zero-shot` ships with. It reads for about half an hour on two cores.
+
+python scripts/fit_zero_shot.py DATA WHAT_IFS
+
+DATA holds labelled train.jsonl and valid.jsonl. Each line of WHAT_IFS has a question, a price, and
+headlines named up, down and irrelevant. Readings are cached, so the same command continues.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import typer
+from scipy import optimize, special
+
+from swm_jax.cli.runner import run
+from swm_jax.files import sha256, write_json
+from swm_jax.metrics import interval_score
+from swm_jax.models.settings import ModelSettings
+from swm_jax.models.zero_shot import screen
+from swm_jax.models.zero_shot.constants import (
+    FILE,
+    LEVEL,
+    Constants,
+    Line,
+    Scale,
+    Size,
+    Usual,
+    moved,
+)
+from swm_jax.models.zero_shot.embeddings import load_embeddings
+from swm_jax.models.zero_shot.model import for_a_second_look
+from swm_jax.models.zero_shot.reader import Reader
+from swm_jax.records.posterior import posterior
+from swm_jax.records.times import day_of
+from zero_shot import cases
+
+SECOND_LOOK_DAYS = 500  # The latest. Reading is slow, and four numbers need no more.
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+@app.command(help=__doc__)
+def fit(
+    data: Path,
+    what_ifs: Path,
+    backbone: str = "HuggingFaceTB/SmolLM2-1.7B-Instruct",
+    out: Path = FILE,
+) -> None:
+    reader, embed = Reader(backbone, ModelSettings().open_cache()), load_embeddings()
+    days = cases.labelled_days(files := cases.fitted_files(data))
+    caused = cases.caused_days(days, reader)
+    scale = fit_scale(caused, cases.read_triples(what_ifs), reader)
+    features = [screen.features(day.query, embed) for day in days]
+    coefficients = fit_softmax(days, features, [np.zeros(len(x)) for x in features])
+    screened = [x @ coefficients for x in features[-SECOND_LOOK_DAYS:]]
+    constants = Constants(
+        backbone=backbone,
+        last_day=day_of(days[-1].query.t),
+        data_sha256=list(map(sha256, files)),
+        scale=scale,
+        size=fit_size(caused, scale),
+        screen=dict(zip(screen.FEATURES, _rounded(coefficients), strict=True)),
+        second_look=_rounded(fit_second_look(days[-SECOND_LOOK_DAYS:], screened, scale, reader)),
+    )
+    write_json(out, constants.model_dump(mode="json"))
+    print(f"Fitted on {len(days)} days, {len(caused.before)} of them with a cause: {out}")
+
+
+def fit_scale(caused: cases.Caused, what_ifs: Sequence[cases.WhatIf], reader: Reader) -> Scale:
+    """Half of the real causes then read as rises. Only the what-ifs say what is irrelevant."""
+    related = cases.read_headlines(what_ifs, reader).related
+    relevant = np.array([case.sign != 0 for case in what_ifs])
+    between = (np.median(related[relevant]) + np.median(related[~relevant])) / 2
+    _, yes, final_yes, final_no = (
+        Usual(*_rounded([np.median(x), x.std()])) for x in caused.reading
+    )
+    return Scale(related=round(between, 3), yes=yes.median, final_yes=final_yes, final_no=final_no)
+
+
+def fit_size(caused: cases.Caused, scale: Scale) -> Size:
+    score, finality = scale.score(caused.reading), scale.finality(caused.reading)
+
+    def size(shift: Sequence[float], half_width: Sequence[float] = (0, 0)) -> Size:
+        return Size(nudge=shift[0], settling=Line(*shift[1:]), half_width=Line(*half_width))
+
+    def squared_error(shift: Sequence[float]) -> float:
+        return np.sum((size(shift).shift(score, finality) - caused.shift) ** 2)
+
+    def range_score(half_width: Sequence[float]) -> float:
+        ends = moved(caused.before[:, None], size(shift, half_width).ends(score, finality))
+        return interval_score(ends[:, 0], ends[:, 1], caused.after, LEVEL).sum()
+
+    shift = _rounded(optimize.minimize(squared_error, [0.3, -1.5, 0.5], method="Nelder-Mead").x)
+    slope = optimize.minimize(range_score, [0, 0], method="Nelder-Mead").x[1]
+    # The best score does not give the level exactly, so the width is set by counting.
+    errors = abs(caused.shift - size(shift).shift(score, finality)) / np.exp(slope * finality)
+    return size(shift, _rounded([np.log(np.quantile(errors, LEVEL)), slope]))
+
+
+def fit_second_look(
+    days: Sequence[cases.Day], screened: Sequence[np.ndarray], scale: Scale, reader: Reader
+) -> np.ndarray:
+    """The items that are not read keep their screened log-odds."""
+    chosen = list(map(for_a_second_look, screened))
+    pairs = [
+        [(day.query.state.question, day.query.news[i]) for i in read]
+        for day, read in zip(days, chosen, strict=True)
+    ]
+    reader.read([pair for some in pairs for pair in some])  # Faster than day by day.
+    features, offsets = [], []
+    for logits, read, some in zip(screened, chosen, pairs, strict=True):
+        looked = scale.second_look(logits[read], reader.read(some))
+        features.append(np.zeros((len(logits), looked.shape[1])))
+        offsets.append(logits.copy())
+        features[-1][read], offsets[-1][read] = looked, 0
+    return fit_softmax(days, features, offsets)
+
+
+def fit_softmax(
+    days: Sequence[cases.Day], features: Sequence[np.ndarray], offsets: Sequence[np.ndarray]
+) -> np.ndarray:
+    """The attributor's own loss, KL(π‖q), where no news has a logit of 0."""
+    posteriors = [posterior(day.scores.tolist()) for day in days]
+
+    def loss(coefficients: np.ndarray) -> tuple[float, np.ndarray]:
+        total, gradient = 0.0, np.zeros_like(coefficients)
+        for pi, x, offset in zip(posteriors, features, offsets, strict=True):
+            log_q = special.log_softmax(np.append(x @ coefficients + offset, 0))
+            total, gradient = total - pi @ log_q, gradient + (np.exp(log_q) - pi)[:-1] @ x
+        return total, gradient
+
+    return optimize.minimize(loss, np.zeros(features[0].shape[1]), jac=True).x
+
+
+def _rounded(values: Sequence[float] | np.ndarray) -> list[float]:
+    return np.round(values, 3).tolist()
+
+
+if __name__ == "__main__":
+    run(app)

@@ -1,0 +1,90 @@
+"""Labelled days and invented what-ifs, as the zero-shot model meets them."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import numpy as np
+from pydantic import BaseModel
+
+from swm_jax.models.zero_shot.reader import Reader, Reading
+from swm_jax.records.candidates import NewsPolicy, candidate_scores, choose_candidates
+from swm_jax.records.forecast import log_odds
+from swm_jax.records.jsonl import read_jsonl
+from swm_jax.records.transitions import read_transitions
+from swm_jax.records.types import NewsItem, Query
+
+CAUSE = 0.5  # The score from which the teacher's best item counts as the day's cause.
+
+
+class Day(NamedTuple):
+    query: Query
+    scores: np.ndarray
+    price: float  # The target.
+    event: str
+
+
+class Caused(NamedTuple):
+    """Days that had a cause, with the reading of that item alone."""
+
+    reading: Reading
+    before: np.ndarray
+    after: np.ndarray
+    events: list[str]
+
+    @property
+    def shift(self) -> np.ndarray:
+        return log_odds(self.after) - log_odds(self.before)
+
+
+class WhatIf(BaseModel):
+    kind: str
+    question: str
+    price: float
+    news: str
+    sign: Literal[-1, 0, 1]  # 0 for irrelevant news.
+
+
+class _Triple(BaseModel):
+    question: str
+    price: float
+    up: str
+    down: str
+    irrelevant: str
+
+
+def fitted_files(data: Path) -> list[Path]:
+    return [data / "train.jsonl", data / "valid.jsonl"]
+
+
+def labelled_days(files: Iterable[Path]) -> list[Day]:
+    """Those with news, in time order."""
+    days = []
+    for t in (transition for file in files for transition in read_transitions(file)):
+        chosen = choose_candidates(t.query, NewsPolicy(max_news=0)).indices
+        if (scores := candidate_scores(t, chosen)) and t.target and t.target.p is not None:
+            days.append(Day(t.query.only(chosen), np.array(scores), t.target.p, t.event_id))
+    return sorted(days, key=lambda day: day.query.t)
+
+
+def caused_days(days: Sequence[Day], reader: Reader) -> Caused:
+    days = [day for day in days if day.scores.max() >= CAUSE]
+    return Caused(
+        reader.read([(d.query.state.question, d.query.news[d.scores.argmax()]) for d in days]),
+        np.array([day.query.state.last.p for day in days]),
+        np.array([day.price for day in days]),
+        [day.event for day in days],
+    )
+
+
+def read_triples(file: Path) -> list[WhatIf]:
+    """From lines with a question, a price, and headlines named up, down and irrelevant."""
+    return [
+        WhatIf(kind=kind, question=x.question, price=x.price, news=getattr(x, kind), sign=sign)
+        for kind, sign in (("up", 1), ("down", -1), ("irrelevant", 0))
+        for _, x in read_jsonl(file, _Triple)
+    ]
+
+
+def read_headlines(cases: Sequence[WhatIf], reader: Reader) -> Reading:
+    return reader.read([(case.question, NewsItem(title=case.news)) for case in cases])

@@ -1,0 +1,121 @@
+"""`zero-shot`: the reader as a world model, and with embeddings, as an attributor."""
+
+import logging
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from swm_jax.errors import Location
+from swm_jax.hub import download_size
+from swm_jax.method.mixture import softmax, worth_reading
+from swm_jax.method.protocols import About, Remarks
+from swm_jax.models.backbones import RELEASE_DATES
+from swm_jax.models.qwen.folder import WEIGHT_FILES
+from swm_jax.models.zero_shot import embeddings, screen
+from swm_jax.models.zero_shot.constants import Constants, moved
+from swm_jax.models.zero_shot.reader import PREAMBLE, Reader, Reading, check_question
+from swm_jax.net.cache import AnswerCache, cache_key
+from swm_jax.records.types import Query
+
+log = logging.getLogger(__name__)
+
+MAX_ITEMS = 3  # Of a day's news. The backbone takes seconds for each.
+
+_ROUGH = (
+    "zero-shot reads only the question and the headline, and not the rules. It knows direction "
+    "better than size, so trust its words and its range more than its prices."
+)
+
+
+class ZeroShot:
+    def __init__(self, reader: Reader, constants: Constants) -> None:
+        self.reader, self.constants = reader, constants
+
+    @classmethod
+    def load(cls, backbone: Location | None, cache: AnswerCache) -> Self:
+        constants = Constants.shipped()
+        backbone = backbone or constants.backbone
+        _announce_download(backbone)
+        return cls(Reader(backbone, cache), constants)
+
+    @cached_property
+    def about(self) -> About:
+        constants, backbone = self.constants, str(self.reader.model.folder.source)
+        name, notes = "zero-shot", [_ROUGH]
+        if backbone != constants.backbone:
+            name += f":{backbone}"
+            notes.append(
+                f"Its sizes, ranges and weights were fitted for {constants.backbone}, and are "
+                "untested with this backbone."
+            )
+        parts = self.reader.model.identity, PREAMBLE, embeddings.MODEL, constants.model_dump_json()
+        return About(
+            name,
+            cache_key(*parts).hex()[:16],
+            RELEASE_DATES.get(backbone),
+            constants.last_day,
+            {"data.train": constants.data_sha256},
+            max_items=MAX_ITEMS,
+            notes=tuple(notes),
+        )
+
+    def effects(self, queries: Sequence[Query]) -> list[np.ndarray]:
+        scale, size = self.constants.scale, self.constants.size
+        return [
+            moved(q.state.last.p, size.shift(scale.score(r), scale.finality(r))) - q.state.last.p
+            for q, r in zip(queries, self.read(queries), strict=True)
+        ]
+
+    def weights(self, queries: Sequence[Query]) -> list[np.ndarray]:
+        """Every item is screened, and the reader takes a second look at those that might matter."""
+        constants = self.constants
+        coefficients = [constants.screen[name] for name in screen.FEATURES]
+        logits = [screen.features(query, self._embed) @ coefficients for query in queries]
+        chosen = list(map(for_a_second_look, logits))
+        readings = self.read([q.only(read) for q, read in zip(queries, chosen, strict=True)])
+        for each, read, reading in zip(logits, chosen, readings, strict=True):
+            each[read] = constants.scale.second_look(each[read], reading) @ constants.second_look
+        return [softmax(np.append(each, 0)) for each in logits]
+
+    def remarks(self, query: Query) -> Remarks:
+        scale, (reading,) = self.constants.scale, self.read([query])
+        shifts = self.constants.size.ends(scale.score(reading), scale.finality(reading))
+        return Remarks(
+            ranges=[(low, high) for low, high in moved(query.state.last.p, shifts).tolist()]
+        )
+
+    def read(self, queries: Sequence[Query]) -> list[Reading]:
+        """All at once, so that the examples before each headline are computed once for many."""
+        pairs = [(query.state.question, item) for query in queries for item in query.news]
+        ends = np.cumsum([len(query.news) for query in queries])
+        return [Reading(*x) for x in np.split(np.array(self.reader.read(pairs)), ends[:-1], axis=1)]
+
+    def check(self, query: Query) -> None:
+        check_question(query.state.question)
+
+    def warm_up(self) -> None:
+        self._embed("")
+        self.reader.model.network  # noqa: B018
+
+    @cached_property
+    def _embed(self) -> embeddings.Embed:
+        return embeddings.load_embeddings()
+
+
+def for_a_second_look(logits: np.ndarray) -> list[int]:
+    """A lone item, as in a what-if, may bear on the question without sharing its words."""
+    return [0] if len(logits) == 1 else worth_reading(softmax(np.append(logits, 0)), MAX_ITEMS)
+
+
+def _announce_download(backbone: Location) -> None:
+    size = download_size(backbone, WEIGHT_FILES) + download_size(embeddings.MODEL, embeddings.FILES)
+    if size:
+        # A program that has set up no logging sees only warnings, and should hear of this too.
+        level = logging.INFO if log.isEnabledFor(logging.INFO) else logging.WARNING
+        log.log(
+            level,
+            "zero-shot downloads %.2f GB from Hugging Face, once: %s and %s.",
+            *(size / 1e9, backbone, embeddings.MODEL),
+        )
