@@ -6,7 +6,7 @@ DATA holds labelled train.jsonl and valid.jsonl. Each line of WHAT_IFS has a que
 headlines named up, down and irrelevant. Readings are cached, so the same command continues.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -35,7 +35,7 @@ from swm_jax.records.posterior import posterior
 from swm_jax.records.times import day_of
 from zero_shot import cases
 
-SECOND_LOOK_DAYS = 500  # The latest. Reading is slow, and four numbers need no more.
+SECOND_LOOK_DAYS = 500  # The latest. Reading is slow, and three numbers need no more.
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -79,23 +79,29 @@ def fit_scale(caused: cases.Caused, what_ifs: Sequence[cases.WhatIf], reader: Re
 
 
 def fit_size(caused: cases.Caused, scale: Scale) -> Size:
+    """A nudge is the typical move, so it is fitted by absolute error.
+
+    That would ignore the rare large moves of days that settle a question, so they take squares.
+    """
     score, finality = scale.score(caused.reading), scale.finality(caused.reading)
 
-    def size(shift: Sequence[float], half_width: Sequence[float] = (0, 0)) -> Size:
-        return Size(nudge=shift[0], settling=Line(*shift[1:]), half_width=Line(*half_width))
+    def best(loss: Callable[[np.ndarray], np.ndarray], *start: float) -> list[float]:
+        return _rounded(optimize.minimize(lambda x: loss(x).sum(), start, method="Nelder-Mead").x)
 
-    def squared_error(shift: Sequence[float]) -> float:
-        return np.sum((size(shift).shift(score, finality) - caused.shift) ** 2)
+    (nudge,) = best(lambda x: abs(x[0] * score - caused.shift), 0.5)
+    settling = best(lambda x: (np.exp(x[0] + x[1] * finality) * score - caused.shift) ** 2, -1, 0)
 
-    def range_score(half_width: Sequence[float]) -> float:
-        ends = moved(caused.before[:, None], size(shift, half_width).ends(score, finality))
-        return interval_score(ends[:, 0], ends[:, 1], caused.after, LEVEL).sum()
+    def size(half_width: Iterable[float]) -> Size:
+        return Size(nudge=nudge, settling=Line(*settling), half_width=Line(*half_width))
 
-    shift = _rounded(optimize.minimize(squared_error, [0.3, -1.5, 0.5], method="Nelder-Mead").x)
-    slope = optimize.minimize(range_score, [0, 0], method="Nelder-Mead").x[1]
+    def range_scores(half_width: np.ndarray) -> np.ndarray:
+        lower, upper = moved(caused.before[:, None], size(half_width).ends(score, finality)).T
+        return interval_score(lower, upper, caused.after, LEVEL)
+
+    _, slope = best(range_scores, -0.5, 0.1)
     # The best score does not give the level exactly, so the width is set by counting.
-    errors = abs(caused.shift - size(shift).shift(score, finality)) / np.exp(slope * finality)
-    return size(shift, _rounded([np.log(np.quantile(errors, LEVEL)), slope]))
+    errors = abs(caused.shift - size([0, 0]).shift(score, finality)) / np.exp(slope * finality)
+    return size(_rounded([np.log(np.quantile(errors, LEVEL)), slope]))
 
 
 def fit_second_look(

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from swm_jax.errors import SwmError
-from swm_jax.method.protocols import Attributor, Remarking, Remarks, WorldModel, about
+from swm_jax.method.protocols import Attributor, Remarking, Remarks, Rough, WorldModel, about
 from swm_jax.records.types import Query
 
 
@@ -30,6 +30,10 @@ def ask_weights(attributor: Attributor, queries: Sequence[Query]) -> list[np.nda
 
 def ask_remarks(model: WorldModel | Attributor | None, query: Query) -> Remarks:
     return model.remarks(query) if query.news and isinstance(model, Remarking) else Remarks()
+
+
+def ask_ranges(world_model: WorldModel, query: Query) -> Sequence[tuple[float, float]]:
+    return world_model.ranges(query) if query.news and isinstance(world_model, Rough) else ()
 
 
 def _checked(

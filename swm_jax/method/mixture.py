@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from swm_jax.errors import SwmError
-from swm_jax.method.answers import ask_effects, ask_remarks, ask_weights
+from swm_jax.method.answers import ask_effects, ask_ranges, ask_remarks, ask_weights
 from swm_jax.method.protocols import Attributor, WorldModel, about
 from swm_jax.records.candidates import Candidates, NewsPolicy, candidate_scores, choose_candidates
 from swm_jax.records.forecast import Forecast, WeighedItem
@@ -64,7 +64,7 @@ def mix(
             continue
         on_effects, on_weights = ask_remarks(world_model, read), ask_remarks(attributor, query)
         effect = dict(zip(indices, effects.tolist(), strict=True))
-        ranges = dict(zip(indices, on_effects.ranges, strict=False))
+        ranges = dict(zip(indices, ask_ranges(world_model, read), strict=False))
         reasons = dict(enumerate(on_weights.reasons))
         reasons |= zip(indices, on_effects.reasons, strict=False)
         news = tuple(

@@ -45,17 +45,24 @@ class Attributor(Protocol):
 
 
 class Remarks(NamedTuple):
-    """Beside one query's numbers. `reasons` and `ranges` have an entry for each item, or none."""
+    """Beside one query's numbers. `reasons` has an entry for each item, or none."""
 
     notes: Sequence[str] = ()
     reasons: Sequence[str] = ()
-    ranges: Sequence[tuple[float, float]] = ()  # Hold the price 4 times in 5, if it is the cause.
 
 
 @runtime_checkable
 class Remarking(Protocol):
     def remarks(self, query: Query) -> Remarks:
         """On a query that the model has answered."""
+
+
+@runtime_checkable
+class Rough(Protocol):
+    """A world model that knows an effect's size only roughly."""
+
+    def ranges(self, query: Query) -> Sequence[tuple[float, float]]:
+        """For each item that it has read: where the price ends 4 times in 5, if it is the cause."""
 
 
 @runtime_checkable

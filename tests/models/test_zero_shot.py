@@ -32,7 +32,7 @@ BY_HAND = Constants(
     scale=Scale(related=1, yes=0.5, final_yes=Usual(1, 0.5), final_no=Usual(-1, 0.25)),
     size=Size(nudge=0.3, settling=Line(-2, 1), half_width=Line(0, 0.25)),
     screen=dict.fromkeys(screen.FEATURES, 0) | {"one": -4, "similarity": 5},
-    second_look=[-1, 1, 2, 0],
+    second_look=[-1, 1, 2],
 )
 
 

@@ -51,9 +51,8 @@ class Scale(BaseModel):
         return np.where(reading.yes > self.yes, rise, fall).clip(-MAX_FINALITY, MAX_FINALITY)
 
     def second_look(self, screened: np.ndarray, reading: Reading) -> np.ndarray:
-        """What an item's weight depends on once it has been read. [items, 4]"""
-        columns = np.ones(len(screened)), screened, self.relevance(reading), self.finality(reading)
-        return np.column_stack(columns)
+        """What an item's weight depends on once it has been read. [items, 3]"""
+        return np.column_stack([np.ones(len(screened)), screened, self.relevance(reading)])
 
 
 class Size(BaseModel):

@@ -10,7 +10,7 @@ import numpy as np
 from swm_jax.errors import Location
 from swm_jax.hub import download_size
 from swm_jax.method.mixture import softmax, worth_reading
-from swm_jax.method.protocols import About, Remarks
+from swm_jax.method.protocols import About
 from swm_jax.models.backbones import RELEASE_DATES
 from swm_jax.models.qwen.folder import WEIGHT_FILES
 from swm_jax.models.zero_shot import embeddings, screen
@@ -79,12 +79,10 @@ class ZeroShot:
             each[read] = constants.scale.second_look(each[read], reading) @ constants.second_look
         return [softmax(np.append(each, 0)) for each in logits]
 
-    def remarks(self, query: Query) -> Remarks:
+    def ranges(self, query: Query) -> list[tuple[float, float]]:
         scale, (reading,) = self.constants.scale, self.read([query])
         shifts = self.constants.size.ends(scale.score(reading), scale.finality(reading))
-        return Remarks(
-            ranges=[(low, high) for low, high in moved(query.state.last.p, shifts).tolist()]
-        )
+        return [(low, high) for low, high in moved(query.state.last.p, shifts).tolist()]
 
     def read(self, queries: Sequence[Query]) -> list[Reading]:
         """All at once, so that the examples before each headline are computed once for many."""
