@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import huggingface_hub
+from huggingface_hub.utils import disable_progress_bars
 
 from swm_jax.errors import Location, SwmError
 
@@ -48,7 +49,7 @@ def download_size(source: Location, patterns: Sequence[str]) -> int:
     if not _is_hub_id(source):
         return 0
     try:
-        with _downloading(source), huggingface_hub.utils.disable_progress_bars():
+        with _downloading(source), disable_progress_bars():
             files = huggingface_hub.snapshot_download(
                 str(source), allow_patterns=list(patterns), dry_run=True
             )

@@ -248,3 +248,20 @@ def test_the_real_one_knows_direction_and_matches_transformers(tmp_path):
     ours, backbone = expit(swm.world_model.reader.read(pairs)), Constants.shipped().backbone
     del swm  # The two together would need 12 GiB.
     np.testing.assert_allclose(ours, in_transformers(backbone, pairs), atol=1e-3)
+
+
+@pytest.mark.slow
+def test_a_first_fetch_is_measured_and_leaves_no_telemetry(tmp_path):
+    program = (
+        "from swm_jax.hub import download_size; from swm_jax.models.zero_shot.embeddings import *; "
+        "print(download_size(MODEL, FILES)); embed = load_embeddings(); "
+        "print(download_size(MODEL, FILES)); "
+        "print(embed('The Fed cuts rates') @ embed('The central bank lowers interest')); "
+        "print(embed('The Fed cuts rates') @ embed('An owl is seen'))"
+    )
+    folders = {"HF_HOME": str(tmp_path / "hub"), "XDG_CACHE_HOME": str(tmp_path / "cache")}
+    printed = subprocess.check_output([sys.executable, "-c", program], env=os.environ | folders)
+    before, after, alike, unlike = map(float, printed.split())
+    assert (round(before / 1e6), after) == (91, 0)
+    assert alike > unlike + 0.3
+    assert not (tmp_path / "cache").exists()

@@ -1,10 +1,10 @@
 """Sentence embeddings, which tell in milliseconds what a text is about."""
 
 import functools
+import os
 from collections.abc import Callable
 
 import numpy as np
-import onnxruntime
 from tokenizers import Tokenizer
 
 from swm_jax.hub import local_folder
@@ -18,11 +18,14 @@ Embed = Callable[[str], np.ndarray]  # To a vector of length 1.
 
 
 def load_embeddings() -> Embed:
+    # Unless this is set before its import, the library reports its use to its maker.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+
     folder = local_folder(MODEL, FILES)
     tokenizer = Tokenizer.from_file(str(folder / TOKENIZER))
     tokenizer.no_padding()
     tokenizer.enable_truncation(MAX_TOKENS)
-    onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1  # Idle threads would spin, and slow the backbone.
     session = onnxruntime.InferenceSession(folder / WEIGHTS, options, ["CPUExecutionProvider"])
