@@ -115,21 +115,22 @@ def backbone(tmp_path_factory):
 def data(tmp_path_factory):
     folder = tmp_path_factory.mktemp("data")
     for (split, transitions), count in zip(invent_world().items(), (60, 12, 20), strict=True):
-        write_transitions(folder / f"{split}.jsonl", transitions[:count])
+        # Models that do not know their records for invented ones answer any question.
+        teacher = {"teacher": INVENTED if split == "test" else "a teacher"}
+        some = [transition.model_copy(update=teacher) for transition in transitions[:count]]
+        write_transitions(folder / f"{split}.jsonl", some)
     return folder
 
 
 @pytest.fixture(scope="session")
 def world_model(tmp_path_factory, backbone, data):
-    return _as_if_real(
-        train(tiny_config("wm_small", backbone, data), tmp_path_factory.mktemp("wm"))
-    )
+    return train(tiny_config("wm_small", backbone, data), tmp_path_factory.mktemp("wm"))
 
 
 @pytest.fixture(scope="session")
 def attributor(tmp_path_factory, backbone, data):
     config = tiny_config("attributor_small", backbone, data)
-    return _as_if_real(train(config, tmp_path_factory.mktemp("at")))
+    return train(config, tmp_path_factory.mktemp("at"))
 
 
 @pytest.fixture(scope="session")
@@ -149,9 +150,3 @@ def past_days(tmp_path_factory):
         for row in every_day(5, 34)
     ]
     return write_lines(tmp_path_factory.mktemp("past") / "days.jsonl", *rows)
-
-
-def _as_if_real(model):
-    """So that tests can ask it any question."""
-    edit_json(model / "swm.json", teachers=["a teacher"])
-    return model

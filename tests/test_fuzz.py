@@ -13,7 +13,6 @@ from hypothesis import strategies as st
 from pydantic import TypeAdapter
 
 from swm_jax import Calibration, NewsPolicy, SwmError, read_transitions, write_transitions
-from swm_jax.baselines.prompted import read_price
 from swm_jax.calibration.signals import Signals
 from swm_jax.corpus.build import BuildSettings, build
 from swm_jax.corpus.columns import ImportOptions
@@ -24,6 +23,7 @@ from swm_jax.evaluation.scores import evaluate
 from swm_jax.labelling.replies import read_item, read_joint
 from swm_jax.models.qwen.architecture import Architecture
 from swm_jax.models.qwen.authors import read_head
+from swm_jax.models.wording import read_price
 from swm_jax.net.chat import Unreadable
 from swm_jax.records.candidates import choose_candidates
 from swm_jax.records.fields import Prices

@@ -143,10 +143,10 @@ def test_an_abandoned_request_is_skipped(url, models, gate, monkeypatch):
     monkeypatch.setattr(models.attributor, "outputs", lambda *x: asked.append(x) or outputs(*x))
     for _ in range(3):  # The first is running, and the others wait.
         with pytest.raises(requests.Timeout):
-            requests.post(f"{url}api/simulate", json=PASTED, timeout=(30, 0.3))
+            requests.post(f"{url}api/simulate", json=PASTED | {"news": ["A"]}, timeout=(30, 0.3))
     requests.get(f"{url}health")
     gate.set()
-    post(url, "simulate", **PASTED)
+    post(url, "simulate", **PASTED, news=["A"])
     assert len(asked) <= 2
 
 
@@ -198,8 +198,7 @@ def test_the_docs_examples_work(url):
 
 
 def test_nothing_compiles_after_the_start(url, models):
-    for model in models.models:
-        model.compile()
+    models.warm_up()
     programs = forward._cache_size()
     for count in (1, 8, 16, 30):
         post(url, "simulate", **PASTED, news=[f"{i} reports " * 20 for i in range(count)])
@@ -229,7 +228,8 @@ def test_the_command_needs_only_the_demos_folder(models, world_model, attributor
         finally:
             p.send_signal(signal.SIGINT)
         assert "Traceback" not in p.stderr.read()
-    assert (loaded, p.returncode) == ({"attributor": True, "calibration": True, "markets": 4}, 130)
+    assert loaded == {"attributor": True, "calibration": True, "markets": 4, "invented": False}
+    assert p.returncode == 130
 
 
 def test_a_taken_port_or_no_demo_is_refused(swm, world_model, tmp_path):

@@ -128,7 +128,7 @@ def test_headlines_stay_text(visit, url):
 
 
 def test_the_waiting_empty_and_error_states(visit, url, gate):
-    page = visit(url, PASTED)
+    page = visit(url, PASTED | {"news": "It opens"})
     expect(page.get_by_role("status")).to_have_text("Working…")
     gate.set()
     settled(page)

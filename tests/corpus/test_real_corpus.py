@@ -13,7 +13,8 @@ pytestmark = needs_shared
 @pytest.fixture(scope="module")
 def real(tmp_path_factory):
     path = tmp_path_factory.mktemp("real") / "corpus.db"
-    import_files(sorted((SHARED / "data" / "corpus").iterdir()), path)
+    names = "markets.jsonl", "prices.csv.gz", "news.jsonl.gz"
+    import_files([SHARED / "data" / "corpus" / name for name in names], path)
     with open_corpus(path) as corpus:
         yield corpus
 

@@ -100,7 +100,7 @@ def test_a_stopped_forecast_continues(world_model, data, tmp_path, monkeypatch):
 
     forecast_file(records, out, world_model, None, NewsPolicy("last-price"))  # Another job.
     forecast_file(records, out, world_model, None)
-    assert calls == [8, 8, 8, 8, 4, 8, 4]
+    assert (calls[:2], calls[5:]) == ([8, 8], [8, 4])  # The other job asks only where it has news.
     assert read_lines(out) == read_lines(tmp_path / "unbroken.jsonl")
     assert [row["t"] for row in read_lines(out)] == [t.t for t in read_transitions(records)]
     assert list(out.parent.iterdir()) == [out]

@@ -195,7 +195,7 @@ def test_every_command_takes_it(swm, offline, language_model, past_days, tmp_pat
         tmp_path / "p",
     )
     swm("forecast", records, "--out", rows, *models)
-    assert read_lines(rows)[0]["news"][0]["effect"] == pytest.approx(answer["effect"])
+    assert read_lines(rows)[0]["news"][0]["weight"] == pytest.approx(answer["weight"])
     assert "It opens" in swm("explain", records, "--market", "m1", "--day", "2026-01-02", *models)
     for command in ("calibrate", "backtest", "ablate"):
         swm(command, past_days, "--out", tmp_path / command, *models)
@@ -222,7 +222,8 @@ def test_it_is_the_default_and_says_the_size_before_any_fetch(monkeypatch, caplo
 def test_it_needs_no_torch(language_model):
     program = (
         "import sys, swm_jax as s; swm = s.SocialWorldModel.load(sys.argv[1]); "
-        "swm.world_model.effects([s.Query.of(s.State.daily('Q?', [0.4]), [s.NewsItem(title='a')])]); "
+        "query = s.Query.of(s.State.daily('Q?', [0.4]), [s.NewsItem(title='a')]); "
+        "swm.world_model.effects([query]); "
         "print({'torch', 'transformers'} & {*sys.modules})"
     )
     command = [sys.executable, "-c", program, f"zero-shot:{language_model}"]

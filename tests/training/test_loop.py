@@ -94,7 +94,7 @@ def test_an_untrained_world_model_is_persistence(world_model, data):
 def test_the_card_says_what_the_model_saw(attributor, data, backbone):
     card = json.loads((attributor / "swm.json").read_text())
     assert (card["format_version"], card["kind"], card["temperature"]) == (1, "attributor", 0.5)
-    assert (card["backbone"], card["teachers"]) == (str(backbone), ["invented"])
+    assert (card["backbone"], card["teachers"]) == (str(backbone), ["a teacher"])
     assert card["last_training_date"] == "2025-07-25"
     digest = hashlib.sha256((data / "train.jsonl").read_bytes()).hexdigest()
     assert card["data_sha256"]["data.train"] == [digest]

@@ -7,8 +7,8 @@ from safetensors.numpy import load_file, save_file
 from swm_jax import read_transitions, write_transitions
 from swm_jax.evaluation.pools import with_pool
 from swm_jax.evaluation.scores import evaluate
-from swm_jax.inference import finished
 from swm_jax.inference.forecast_file import forecast_file
+from swm_jax.models import trained
 from swm_jax.models.qwen.network import split_weights
 from swm_jax.records.jsonl import read_jsonl
 from swm_jax.records.predictions import Prediction
@@ -55,12 +55,12 @@ def test_ablations_equal_plain_forecasts_and_compute_no_prompt_twice(
 
     computed = []
 
-    def score(network, prompts, *rest, original=finished.score_prompts):
+    def score(network, prompts, *rest, original=trained.score_prompts):
         fingerprint = sum(float(abs(w).sum()) for w in split_weights(network)[1].values())
         computed.append({(fingerprint, prompt.tobytes()) for prompt in prompts})
         return original(network, prompts, *rest)
 
-    monkeypatch.setattr(finished, "score_prompts", score)
+    monkeypatch.setattr(trained, "score_prompts", score)
     command = ["ablate", records, "--out", out, f"--teacher=first={other}"]
     command += [f"--world-model=small={small}", f"--world-model=large={world_model}"]
     command += [f"--attributor=weak={weak}", f"--attributor=main={attributor}"]

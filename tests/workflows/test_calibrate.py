@@ -6,7 +6,7 @@ import pytest
 from swm_jax import Calibration, NewsPolicy, SocialWorldModel, SwmError, read_transitions
 from swm_jax.calibration.band import Band
 from swm_jax.calibration.layer import Layer
-from swm_jax.inference import finished
+from swm_jax.models import trained
 from swm_jax.workflows.calibrate import calibrate
 from tests.helpers import edit_json, every_day, read_lines, record, write_lines
 
@@ -102,7 +102,7 @@ def test_a_second_run_computes_nothing_again(world_model, attributor, data, fitt
         assert not prompts
         return []
 
-    monkeypatch.setattr(finished, "score_prompts", score_prompts)
+    monkeypatch.setattr(trained, "score_prompts", score_prompts)
     again = calibrate([data / "test.jsonl"], fitted.with_name("again"), world_model, attributor)
     assert again == Calibration.load(fitted)
 
@@ -120,7 +120,7 @@ def test_each_misfit_is_warned_of_once(world_model, attributor, data, fitted, tm
     assert "may have seen" in caplog.text  # The calibration did.
 
     edit_json(moved / "swm.json", step=99)
-    SocialWorldModel.load(moved, attributor, calibration=fitted)
+    SocialWorldModel.load(moved, attributor, calibration=fitted).forecast(query.state, [])
     assert "fitted for another world model" in caplog.text
 
 
