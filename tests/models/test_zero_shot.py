@@ -248,7 +248,8 @@ def test_the_real_one_knows_direction_and_matches_transformers(tmp_path):
     pairs = [(state.question, NewsItem(title=headlines[1]))]
     ours, backbone = expit(swm.world_model.reader.read(pairs)), Constants.shipped().backbone
     del swm  # The two together would need 12 GiB.
-    np.testing.assert_allclose(ours, in_transformers(backbone, pairs), atol=1e-3)
+    theirs = in_transformers(backbone, pairs)
+    np.testing.assert_allclose(ours, theirs, atol=1e-3)
 
 
 @pytest.mark.slow
