@@ -6,17 +6,20 @@ import hashlib
 import itertools
 import json
 import os
+import re
 import reprlib
 import shutil
 import zlib
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import filelock
 
 from swm_jax.errors import SwmError
+
+MAX_JSON = 2**24  # Bytes. No object that we write is larger.
 
 
 @contextmanager
@@ -64,13 +67,62 @@ def locked(path: Path) -> Iterator[None]:
         yield
 
 
-def check_output(out: Path, inputs: Iterable[Path]) -> None:
-    """Before the slow work that would fill it."""
+class OutputKind(NamedTuple):
+    """What a command writes, and how to tell that from any other file."""
+
+    name: str
+    recognises: Callable[[Path], bool]  # It may also raise, for a file that it cannot read.
+
+
+def json_kind(name: str, *keys: str) -> OutputKind:
+    """A JSON object of ours with these keys, alone in its file or on the first of its lines."""
+
+    def recognises(path: Path) -> bool:
+        with unzipped(path) as file:
+            start = file.read(MAX_JSON).decode("utf-8-sig", "replace").lstrip()
+        content, _ = json.JSONDecoder().raw_decode(start)
+        return isinstance(content, dict) and {"format_version", *keys} <= content.keys()
+
+    return OutputKind(name, recognises)
+
+
+def text_kind(name: str, pattern: str) -> OutputKind:
+    """Text whose start matches `pattern`."""
+
+    def recognises(path: Path) -> bool:
+        with path.open(encoding="utf-8-sig") as file:
+            return bool(re.match(pattern, file.read(2**16), re.DOTALL))
+
+    return OutputKind(name, recognises)
+
+
+def check_output(out: Path, kind: OutputKind, inputs: Iterable[Path] = ()) -> None:
+    """A command replaces only an earlier output of the same kind. Call this before slow work."""
     folder = next(filter(Path.exists, out.resolve().parents), out)
     if not (folder.is_dir() and os.access(folder, os.W_OK)):
         raise SwmError(f"Cannot write in {folder}. Check the path and its permissions.", file=out)
     if out.is_dir() or (out.exists() and any(map(out.samefile, inputs))):
         raise SwmError("This is a folder, or the input itself. Name a new file.", file=out)
+    if not out.exists():
+        return
+    with suppress(SwmError, ValueError, RecursionError):
+        if out.is_file() and (not out.stat().st_size or kind.recognises(out)):
+            return
+    raise SwmError(
+        f"This does not hold {kind.name}, and would be lost. Move it, or name another output.",
+        file=out,
+    )
+
+
+def check_unused(folder: Path, names: Iterable[str], command: str) -> None:
+    """For a folder that `command` has not written in before."""
+    for path in (path for name in names for path in sorted(folder.glob(name))):
+        if any(path.iterdir()) if path.is_dir() else path.stat().st_size:
+            raise SwmError(
+                f"`{command}` did not write this, and would replace it. Move it, or name another "
+                "folder.",
+                file=path,
+            )
 
 
 def remove_leftovers(path: Path) -> None:

@@ -43,3 +43,10 @@ def weigher(request):
         price, weight = views.get(text.lower(), (last, 0))
         items[number] = {"reason": f"It is {text.lower()}.", "price": price, "weight": weight}
     return says(json.dumps({"items": items, "none": 40} if items else {"price": last}))
+
+
+def refusing(*options, status=400, **fields):
+    """A server that gives one error, whatever its words, while any of these options is sent."""
+    return lambda request: (
+        error(status, **fields) if {*options} & {*request.body} else judge(request)
+    )

@@ -36,12 +36,12 @@ class Answers:
 
     def forecast(self, body: bodies.ForecastBody) -> bodies.ForecastReply:
         with located():
-            market, query = self._market(body, body.news_cutoff)
+            policy = self._swm.own_policy(NewsPolicy(body.news_cutoff))
+            market, query = self._market(body, policy.news_cutoff)
             news = query.news if body.news is None else body.news
-            policy, reading = NewsPolicy(body.news_cutoff), _reading(body)
-            f = self._swm.forecast(query.state, news, query.t, policy, **reading)
+            f = self._swm.forecast(query.state, news, query.t, policy, **_reading(body))
         return bodies.ForecastReply(
-            market, f.price, f.delta, f.null_weight, f.news, f.outlook, f.notes
+            market, f.price, f.delta, f.null_weight, f.shown_news, f.outlook, f.notes
         )
 
     def simulate(self, body: bodies.SimulateBody) -> bodies.SimulateReply:
@@ -66,8 +66,8 @@ class Answers:
 
     def explain(self, body: bodies.ExplainBody) -> Explanation:
         with located():
-            transition = self._transition(body, body.news_cutoff)
-            return self._swm.explain(transition, NewsPolicy(body.news_cutoff))
+            policy = self._swm.own_policy(NewsPolicy(body.news_cutoff))
+            return self._swm.explain(self._transition(body, policy.news_cutoff), policy)
 
     def _market(
         self, body: bodies.MarketBody, cutoff: Cutoff = "target"

@@ -11,6 +11,7 @@ from swm_jax.method.simulations import Simulation, Step
 from swm_jax.records.candidates import Cutoff
 from swm_jax.records.fields import Day, Id, Prices, Text
 from swm_jax.records.forecast import Outlook, Point, WeighedItem
+from swm_jax.records.pasted import with_pasted_day
 from swm_jax.records.predictions import Level
 from swm_jax.records.scenarios import MAX_DAYS, Timelines
 from swm_jax.records.types import NewsItem
@@ -48,6 +49,8 @@ class MarketBody(BaseModel):
     point: Point = Field("mean", description="The mean suits a trade, and the median MASE.")
     level: Level = Field(DEFAULT_LEVEL, description="Of a calibration's intervals.")
 
+    _dated = model_validator(mode="before")(with_pasted_day)
+
     @model_validator(mode="after")
     def _one_market(self) -> Self:
         loaded = self.market_id and not (self.question or self.prices or self.rules or self.date)
@@ -70,7 +73,9 @@ class ForecastBody(MarketBody):
     news: list[Annotated[NewsItem, BeforeValidator(_as_item)]] | None = Field(
         None, max_length=MAX_ITEMS, description="By default a loaded market's own, or none."
     )
-    news_cutoff: Cutoff = Field("target", description="Use only news from before this.")
+    news_cutoff: Cutoff | None = Field(
+        None, description="News must be before this. By default the models' own."
+    )
 
 
 class SimulateBody(MarketBody):
@@ -93,7 +98,7 @@ class ExplainBody(BaseModel):
 
     market_id: Id
     day: Day | None = Field(None, description="Of the price that the move ended at, in UTC.")
-    news_cutoff: Cutoff = "target"
+    news_cutoff: Cutoff | None = None
 
 
 @dataclass(frozen=True)

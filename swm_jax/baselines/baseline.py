@@ -34,6 +34,7 @@ class Baseline(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     learns: ClassVar[bool] = True  # Whether it needs training records.
+    reads_news: ClassVar[bool] = True  # If not, its rows are forecasts under any cutoff.
     revision: ClassVar[str] = ""  # Of its code. A stopped job continues only under the same.
     name: str  # In tables.
     seed: NonNegativeInt = 0

@@ -6,7 +6,7 @@ transition's window ourselves, because one row's history often holds another's t
 
 import logging
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -34,6 +34,7 @@ SIZES: dict[str, dict[str, Any]] = {
 
 
 class Network(Fitted):
+    reads_news: ClassVar[bool] = False
     architecture: Literal[
         "Autoformer", "DLinear", "Informer", "iTransformer", "TimeMixer", "TimesNet", "PatchTST"
     ]

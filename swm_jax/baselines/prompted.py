@@ -13,7 +13,7 @@ from swm_jax.models import wording
 from swm_jax.models.backbones import RELEASE_DATES
 from swm_jax.net.asking import Ask, Asker
 from swm_jax.net.cache import AnswerCache
-from swm_jax.net.chat import ChatClient, ChatRequest, request_key
+from swm_jax.net.chat import ChatClient, ChatRequest, request_key, server_name
 from swm_jax.net.http import HttpPolicy
 from swm_jax.records.quoting import quoted
 from swm_jax.records.types import Query
@@ -34,6 +34,7 @@ class Prompted(Baseline):
 
     model: str  # As its server names it.
     base_url: str | None = None
+    any_server: bool = False  # Reuse what another server answered for a model of this name.
     think: bool = False
     released: date | None = None
     memory_control: bool = True  # Also ask about each past day without its news.
@@ -64,7 +65,7 @@ class Prompted(Baseline):
     def ask_ahead(self, queries: Sequence[Query]) -> None:
         policy = HttpPolicy(self.timeout, self.retries, self.requests_per_minute)
         client = ChatClient(self.model, self.base_url, policy, self.max_tokens)
-        with closing(AnswerCache(self.cache)) as cache:
+        with self._open_cache() as cache:
             asker = Asker(client, cache, self.concurrency, self.max_failures)
             for i, stage in enumerate(self.stages()):
                 so_far = ((query, self._answer(query, cache, i)) for query in queries)
@@ -72,10 +73,13 @@ class Prompted(Baseline):
 
     def fit(self, data: Training) -> Predict:
         def predict(query: Query) -> float | None:
-            with closing(AnswerCache(self.cache)) as cache:
+            with self._open_cache() as cache:
                 return self._answer(query, cache)
 
         return predict
+
+    def _open_cache(self) -> closing[AnswerCache]:
+        return closing(AnswerCache(self.cache, server_name(self.base_url), self.any_server))
 
     def _answer(self, query: Query, cache: AnswerCache, stages: int | None = None) -> Any:
         """After so many stages, or all. None if the cache lacks any."""

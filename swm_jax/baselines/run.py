@@ -17,8 +17,8 @@ from swm_jax.progress import tracked
 from swm_jax.records.candidates import NewsPolicy, choose_candidates, report_dropped
 from swm_jax.records.forecast import Forecast
 from swm_jax.records.jsonl import Journal, read_jsonl
-from swm_jax.records.predictions import Origin, Prediction, prediction_row
-from swm_jax.records.times import day_of, first_held_out
+from swm_jax.records.predictions import ROWS, Origin, Prediction, prediction_row
+from swm_jax.records.times import day_of, first_held_out, iso_time
 from swm_jax.records.transitions import unique_transitions
 from swm_jax.records.types import Query, Transition
 
@@ -35,7 +35,7 @@ def run_baseline(
 ) -> tuple[int, int]:
     """Returns the number of rows, and of those that are unreadable."""
     policy, inputs = policy or NewsPolicy(), [*records, *train, *valid]
-    check_output(out, map(local_file, inputs))
+    check_output(out, ROWS, map(local_file, inputs))
     tests = [(file, t) for file in records for _, t in unique_transitions(file)]
     splits = _splits(baseline, train, valid, [t for _, t in tests]) if baseline.learns else ([], [])
     queries, dropped = zip(*(_visible(t, policy) for _, t in tests), strict=True)
@@ -67,7 +67,8 @@ def run_baseline(
                 forecast = Forecast(transition.t, last, change, None, dropped=dropped[i])
                 if i in controls and (recalled := predict(controls[i])) is not None:
                     forecast = replace(forecast, no_news_delta=float(recalled) - last)
-                origin = Origin(baseline.name, policy.cutoff, file, model_date)
+                origin = Origin(baseline.name, policy.news_cutoff, file, model_date)
+                origin = origin._replace(reads_news=baseline.reads_news)
                 journal.append(prediction_row(transition, forecast, origin, price is None))
         shutil.rmtree(scratch)
     return len(tests), sum(row.unreadable for _, row in read_jsonl(out, Prediction))
@@ -95,7 +96,7 @@ def _splits(
     valid_files: Sequence[Location],
     tests: list[Transition],
 ) -> tuple[list[Transition], list[Transition]]:
-    """No window in them holds a test target, or that day's price of a rival outcome."""
+    """All are before the test, and no training history holds a validation target."""
     if not train_files:
         raise SwmError(f"{baseline.name} learns from earlier records. Name them.", field="--train")
     first: dict[str, float] = {}
@@ -104,23 +105,33 @@ def _splits(
     start = min(first.values())
 
     def usable(files: Sequence[Location]) -> list[Transition]:
-        found = {t.key: t for file in files for _, t in unique_transitions(file)}.values()
-        kept = [t for t in found if t.delta is not None and t.t < first.get(t.event_id, math.inf)]
-        if len(kept) < len(found):
+        kept, left_out = {}, 0
+        for file in files:
+            for line, t in unique_transitions(file):
+                if t.delta is None or t.t >= first.get(t.event_id, math.inf):
+                    left_out += 1
+                elif t.t >= start:
+                    raise SwmError(
+                        f"This target, at {iso_time(t.t)}, is not before the test's first, at "
+                        f"{iso_time(start)}. Split the records by time.",
+                        file=file,
+                        line=line,
+                    )
+                else:
+                    kept[t.key] = t
+        if left_out:
             log.warning(
                 "Transitions left out of training: %d with no target price, or not before every "
                 "test target of their event.",
-                len(found) - len(kept),
+                left_out,
             )
-        if late := sum(t.t >= start for t in kept):
-            log.warning("Training targets after the test starts: %d. Split by time instead.", late)
-        return kept
+        return list(kept.values())
 
     train = usable(train_files)
     latest = first_held_out(day_of(t.t) for t in train)
     valid = usable(valid_files) or [t for t in train if day_of(t.t) >= latest]
     held_out = {transition.key for transition in valid}
-    if not (train := [transition for transition in train if transition.key not in held_out]):
+    if not (train := [t for t in train if held_out.isdisjoint([t.key, *t.history_keys])]):
         raise SwmError(
             "Nothing is left to train on. Give transitions with targets, from several days before "
             "the test's.",

@@ -12,6 +12,7 @@ from swm_jax.records.types import Query
 
 class Persistence(Baseline):
     learns: ClassVar[bool] = False
+    reads_news: ClassVar[bool] = False
     name: str = "Persistence"
 
     def fit(self, data: Training) -> Predict:
@@ -19,6 +20,7 @@ class Persistence(Baseline):
 
 
 class Ridge(Baseline):
+    reads_news: ClassVar[bool] = False
     name: str = "Ridge"
     penalties: list[PositiveFloat] = Field([0.1, 1, 10, 100, 1000, 10_000], min_length=1)
 

@@ -10,12 +10,14 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, NonNegativeFloat
 
 from swm_jax.calibration.signals import Cases, Signals
 from swm_jax.metrics import DEAD_BAND, interval_score
+from swm_jax.records.forecast import clip_price
 
 FLOOR = 0.003  # A market that has stood still can yet move.
 SPREADS = (0.5, 1.0, 2.0, 4.0)
 MIN_GAIN = 0.01  # In the interval score, for the news's spread to count.
 MIN_HELD_OUT = 100  # With fewer, luck would often choose it.
 MAX_ERRORS = 9999
+MIN_WIDTH = 0.002  # Even a market that has never moved may move by its finest tick.
 HALF_TICK = 0.005
 
 Errors = Annotated[tuple[float, ...], AfterValidator(lambda x: tuple(sorted(x)))]
@@ -40,13 +42,17 @@ class Band(BaseModel):
         """Around a median change. Each side misses at most (1 − level) / 2 of like cases."""
         errors = self._errors
         rank = math.floor(round((len(errors) - 1) * (1 - level) / 2, 9))
-        ends = (median + self.scale(signals) * errors[i] for i in (rank, -1 - rank))
-        lower, upper = (np.clip(signals.price + end, 0, 1) for end in ends)
-        return lower, upper
+        # From a price that can happen. Around one below 0, both ends would be 0.
+        centre = np.clip(signals.price + median, 0, 1)
+        ends = (centre + self.scale(signals) * errors[i] for i in (rank, -1 - rank))
+        lower, upper = (np.clip(end, 0, 1) for end in ends)
+        lower = np.clip(np.minimum(lower, (lower + upper - MIN_WIDTH) / 2), 0, 1 - MIN_WIDTH)
+        return lower, np.maximum(upper, lower + MIN_WIDTH)
 
     def rise_probability(self, signals: Signals, median: float) -> float:
         if signals.price >= 1:
             return 0.0
+        median = clip_price(signals.price + median) - signals.price
         rises = sum(
             len(errors) - bisect.bisect(errors, (least - median) / self.scale(signals))
             for errors, least in ((self.moved, DEAD_BAND), (self.still, HALF_TICK))

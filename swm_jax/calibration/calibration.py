@@ -1,18 +1,18 @@
 """A calibration, its file, and what it makes of a forecast."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
 from typing import Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, PositiveFloat
 
 from swm_jax.calibration.band import Band
 from swm_jax.calibration.layer import Layer
 from swm_jax.calibration.signals import Signals
 from swm_jax.errors import Location, SwmError, located
-from swm_jax.files import check_version, read_json, write_json
+from swm_jax.files import check_output, check_version, json_kind, read_json, write_json
 from swm_jax.hub import local_file
 from swm_jax.records.candidates import Cutoff
 from swm_jax.records.forecast import Forecast, Outlook, Point, clip_price
@@ -22,6 +22,7 @@ from swm_jax.records.types import Price
 FORMAT_VERSION = 1
 KIND = "calibration"
 DEFAULT_LEVEL = 0.9
+CALIBRATION = json_kind("a calibration", "kind", "band")
 
 
 class Part(BaseModel):
@@ -45,6 +46,7 @@ class Source(Part):
     prices_only: int
     last_target: date
     sampling: Sampling
+    step: PositiveFloat = 1  # In days, from a last price to its target.
 
 
 class Calibration(Part):
@@ -66,6 +68,7 @@ class Calibration(Part):
             return cls.model_validate(content)
 
     def save(self, file: Location) -> None:
+        check_output(Path(file), CALIBRATION)
         write_json(Path(file), self.model_dump(mode="json"))
 
     def apply(
@@ -96,32 +99,44 @@ class Calibration(Part):
             rise_probability=self.band.rise_probability(signals, change["median"]),
         )
 
-    def misfits(
-        self, level: float, cutoff: Cutoff | None = None, sampling: Sampling | None = None
-    ) -> Iterator[str]:
-        """Why it may not suit a use. Days of unknown sampling are ordinary, as tomorrow is."""
+    def news_alone(self, history: Sequence[Price], forecast: Forecast, point: Point) -> Forecast:
+        """Only shrinks the news, for days that the drift and the intervals do not suit."""
+        change = getattr(self, point).from_news(Signals.of(history, forecast), point)
+        return replace(forecast, raw_delta=float(change))
+
+    @property
+    def favours_jumps(self) -> bool:
+        return self.source is not None and self.source.sampling.favours_jumps
+
+    def check_models(self, identities: Mapping[str, str]) -> None:
+        fitted = self.source.models if self.source else {}
+        for kind, identity in identities.items():
+            if fitted and fitted.get(kind) != identity:
+                raise SwmError(
+                    f"It was fitted for another {kind.replace('_', ' ')}. Run `swm calibrate` with "
+                    "these models.",
+                    field="calibration",
+                )
+
+    def other_cutoff(self, cutoff: Cutoff) -> str | None:
+        """Why it does not suit this cutoff, if it does not."""
+        if self.source is None or self.source.news_cutoff == cutoff:
+            return None
+        return (
+            f"The calibration was fitted with --news-cutoff {self.source.news_cutoff}, and this "
+            f"uses {cutoff}. Calibrate with the same."
+        )
+
+    def misfits(self, level: float, sampling: Sampling | None = None) -> Iterator[str]:
+        """What to know of a use that it allows."""
         if level > self.band.highest_level + 1e-9:
             yield (
                 "The calibration has too few transitions for this level, so each "
                 f"interval is all of 0 to 1. Use {int(100 * self.band.highest_level) / 100} or "
                 "less, or calibrate on more."
             )
-        if self.source is None:
-            return
-        if cutoff and cutoff != self.source.news_cutoff:
+        if self.source and sampling and sampling.favours_jumps and not self.favours_jumps:
             yield (
-                f"The calibration was fitted with --news-cutoff {self.source.news_cutoff}, and "
-                f"this uses {cutoff}. Calibrate with the same."
-            )
-        ours, theirs = self.source.sampling, sampling or Sampling()
-        if ours.favours_jumps and not theirs.favours_jumps:
-            yield (
-                f"{ours.jump_share:.0%} of the calibration's transitions were jumps. On ordinary "
-                "days its intervals will be too wide and its changes too large. Calibrate on "
-                "records from `swm build --days every`."
-            )
-        elif theirs.favours_jumps and not ours.favours_jumps:
-            yield (
-                f"{theirs.jump_share:.0%} of these transitions are jumps, but the calibration was "
-                "fitted on ordinary days, so its intervals will be too narrow."
+                "These transitions favour jumps, which nobody can pick in advance. The intervals "
+                "are for ordinary days, so they will be too narrow for these."
             )

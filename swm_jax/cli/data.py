@@ -56,7 +56,7 @@ def import_(
     timezone: Annotated[str | None, Option(help="Of times that name none. By default UTC.")] = None,
     end_of_day: Annotated[
         bool,
-        Option("--end-of-day", help="A price with only a date is from its end, not its start."),
+        Option("--end-of-day", help="A price with only a date is from its end, as a close is."),
     ] = False,
     encoding: Annotated[
         str | None, Option(help="Of a CSV file that is not UTF-8, UTF-16 or Windows-1252.")

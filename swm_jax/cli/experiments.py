@@ -10,7 +10,14 @@ from typer import Argument, Option
 
 from swm_jax.cli import tables, what_if_tables
 from swm_jax.cli.model_flags import ModelFlags, with_model_flags
-from swm_jax.cli.options import MaxNews, NewsCutoff, day_option, parse_overrides
+from swm_jax.cli.options import (
+    IncludeFitted,
+    MaxNews,
+    ModelsCutoff,
+    NewsCutoff,
+    day_option,
+    parse_overrides,
+)
 from swm_jax.errors import Location, SwmError
 
 Model = Annotated[str | None, Option(help="For llm and timecap, as its server names it.")]
@@ -43,7 +50,7 @@ def demo(
     if data is None:
         print("The markets, prices and news below are INVENTED. They show that the method learns,")
         print("and say nothing about how well it forecasts real markets.\n")
-    tables.print_scores(result.scores, result.shuffled_scores)
+    tables.print_scores(result.scores, *result.variants.items())
     what_if_tables.print_simulations(result.state, result.simulations)
     what_if_tables.print_notes(result.simulations)
     print(f"The models and predictions are in {out}. For a page, run: swm serve {out}")
@@ -64,7 +71,7 @@ def baseline(
     max_tokens: MaxTokens = None,
     max_failures: Annotated[int | None, Option(min=1, help="Stop at so many in a row.")] = None,
     news_cutoff: NewsCutoff = "target",
-    max_news: MaxNews = 30,
+    max_news: MaxNews = 0,
     seed: Annotated[int, Option(min=0)] = 0,
 ) -> None:
     """Forecast with another method. Any --config.KEY=VALUE changes one of its settings.
@@ -109,8 +116,8 @@ def ablate(
     teacher_model: Annotated[
         list[str] | None, Option(metavar="NAME=MODEL", help="A world model that it taught.")
     ] = None,
-    news_cutoff: NewsCutoff = "target",
-    max_news: MaxNews = 30,
+    news_cutoff: ModelsCutoff = None,
+    max_news: MaxNews = 0,
     seed: Annotated[int, Option(min=0)] = 0,
 ) -> None:
     """Vary the models' sizes, the window, the pool and the teacher; shuffle and remove the news.
@@ -153,6 +160,7 @@ def report(
         bool, Option("--common", help="Leave out, and count, transitions that some method lacks.")
     ] = False,
     title: str = "Forecasts of prediction-market prices",
+    include_fitted: IncludeFitted = False,
 ) -> None:
     """Compare methods on one page: scores with intervals, ablations and case studies.
 
@@ -161,7 +169,9 @@ def report(
     from swm_jax.reporting.report import write_report
 
     main, smaller = _by_file(predictions), _by_file(subset)
-    paths = write_report(out, main, smaller, ablations or (), against, (), common, title)
+    paths = write_report(
+        out, main, smaller, ablations or (), against, (), common, title, include_fitted
+    )
     print(f"Written: {', '.join(map(str, paths))}.")
 
 
@@ -209,8 +219,8 @@ def _named(text: str) -> tuple[str | None, str]:
     return (name, rest) if equals and not Path(text).exists() else (None, text)
 
 
-def _by_file(texts: list[str] | None) -> dict[Location, str | None]:
-    return {file: name for name, file in map(_named, texts or ())}
+def _by_file(texts: list[str] | None) -> list[tuple[Location, str | None]]:
+    return [(file, name) for name, file in map(_named, dict.fromkeys(texts or ()))]
 
 
 def _by_name(texts: list[str] | None) -> dict[str, str]:

@@ -19,6 +19,7 @@ def print_calibration(calibration: "Calibration") -> None:
         for point, g in calibration.gains.items()
     ]
     title = f"Gain over persistence on {source.held_out:,} held-out transitions, cross-validated"
+    title += ", as a nowcast" if source.news_cutoff == "target" else ", as a forecast"
     print_table(title, ["Point", "Prices", "News", "Both", "Uncalibrated"], rows)
     for point, layer in layers.items():
         gate = f" where the null weight is at most {layer.gate:g}" * (layer.gate < 1)
@@ -47,7 +48,7 @@ def print_backtest(result: dict[str, Any]) -> None:
         for s in (*result["months"], result["all"])
     ]
     coverage = f"Coverage at {result['all']['uncertainty']['level']:g}"
-    title = "Skill by month, with 95% intervals, resampling events"
+    title = f"Skill of the {result['task']} by month, with 95% intervals, resampling events"
     print_table(title, ["Month", "n", *titles.values(), coverage], rows, width=180)
     print_memory(result["memory"])
     if result["invented"]:

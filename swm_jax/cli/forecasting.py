@@ -15,7 +15,7 @@ from swm_jax.cli.options import (
     CalibrationFile,
     Level,
     MaxNews,
-    NewsCutoff,
+    ModelsCutoff,
     Seed,
     day_option,
 )
@@ -37,8 +37,8 @@ def forecast(
     calibration: CalibrationFile = None,
     point: Point = "mean",
     level: Level = None,
-    news_cutoff: NewsCutoff = "target",
-    max_news: MaxNews = 30,
+    news_cutoff: ModelsCutoff = None,
+    max_news: MaxNews = 0,
     seed: Seed = 0,
 ) -> None:
     """Forecast each record's next price, with every item's weight and effect.
@@ -105,7 +105,8 @@ def simulate(
     elif news or question or prices or rules or date:
         if question is None or prices is None:
             raise SwmError("Give both --question and --prices, to say which market it is.")
-        states = [(State.daily(question, _parse_prices(prices), rules=rules, day=date), {})]
+        numbers, day = _parse_prices(prices)
+        states = [(State.daily(question, numbers, rules=rules, day=day or date), {})]
     given: list[State | None] = [state for state, _ in states] or [None]
     markets = [m for state in given for m in read_scenarios(scenarios, state)] if scenarios else []
     reading = _reading(flags, calibration, point, level)
@@ -120,10 +121,12 @@ def simulate(
                 [keys | s.as_json() for _, keys, simulations in answers for s in simulations]
             )
             return
+        results: list[Any] = []
         for state, _, simulations in answers:
             (quiet,) = swm.roll_out(state, {}, **reading).paths.values()
             what_if_tables.print_simulations(state, simulations, quiet[0])
-        what_if_tables.print_notes(s for *_, simulations in answers for s in simulations)
+            results += [*simulations, *quiet]
+        what_if_tables.print_notes(results)
         return
     with progress("Simulating days", max(market.length for market in markets)) as advance:
         rollouts = swm.roll_out_many(markets, advance, **reading)
@@ -143,7 +146,7 @@ def explain(
         list[str] | None, Argument(help="Files of records, or give --corpus.")
     ] = None,
     corpus: Annotated[Path | None, Option(metavar="FILE", help="A corpus to look in.")] = None,
-    news_cutoff: NewsCutoff = "target",
+    news_cutoff: ModelsCutoff = None,
     max_news: MaxNews = 0,
     as_json: AsJson = False,
 ) -> None:
@@ -158,10 +161,13 @@ def explain(
     from swm_jax.records.candidates import NewsPolicy
 
     with open_markets(records or (), corpus) as markets:
-        transition = markets.transition(markets.find(market), day, news_cutoff)
-    swm = flags.load()
+        found = markets.find(market)
+        markets.transition(found, day)  # So that a wrong day is refused before the models load.
+        swm = flags.load()
+        policy = swm.own_policy(NewsPolicy(news_cutoff, max_news))
+        transition = markets.transition(found, day, policy.news_cutoff)
     swm.quiet = not as_json
-    explanation = swm.explain(transition, NewsPolicy(news_cutoff, max_news))
+    explanation = swm.explain(transition, policy)
     if as_json:
         _print_json(asdict(explanation))
     else:
@@ -202,13 +208,14 @@ def _print_json(content: Any) -> None:
     print(json.dumps(content, indent=2, default=date.isoformat))
 
 
-def _parse_prices(text: str) -> tuple[float, ...]:
+def _parse_prices(text: str) -> tuple[tuple[float, ...], date | None]:
     from pydantic import TypeAdapter
 
     from swm_jax.records.fields import Prices
+    from swm_jax.records.pasted import read_pasted
 
     try:
         with located():
-            return TypeAdapter(Prices).validate_python(text)
+            return TypeAdapter(Prices).validate_python(text), read_pasted(text).day
     except SwmError as error:
         raise SwmError(error.message, field="--prices") from None

@@ -8,7 +8,7 @@ import typer
 from typer import Argument, Option
 
 from swm_jax.cli import tables
-from swm_jax.cli.options import AsJson, TokenPrice
+from swm_jax.cli.options import AnyServer, AsJson, TokenPrice
 from swm_jax.errors import SwmError
 
 if TYPE_CHECKING:
@@ -51,6 +51,7 @@ def label(
     cache: Annotated[
         Path | None, Option(help="By default label-cache.sqlite, beside the output.")
     ] = None,
+    any_server: AnyServer = False,
     concurrency: Annotated[int, Option(min=1, max=512, help="Requests in flight.")] = 8,
     requests_per_minute: Annotated[float, Option(min=0, help="0 sets no limit.")] = 0,
     timeout: Annotated[float, Option(min=0.01, max=86_400, help="Seconds for a reply.")] = 120,
@@ -91,7 +92,9 @@ def label(
     else:
         raise SwmError("Name the teacher with --model or OPENAI_MODEL, or use --local MODEL.")
 
-    job = LabelJob(records, teacher, out, cache=cache, limit=limit, overwrite=overwrite)
+    job = LabelJob(
+        records, teacher, out, cache=cache, limit=limit, overwrite=overwrite, any_server=any_server
+    )
     if dry_run:
         plan = job.plan()
         print(f"Transitions: {plan.transitions:,}")

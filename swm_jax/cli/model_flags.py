@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from swm_jax.cli.options import TokenPrice, day_option
+from swm_jax.cli.options import AnyServer, TokenPrice, day_option
 from swm_jax.cli.tables import check_prices, print_requests
 from swm_jax.errors import SwmError
 
@@ -40,7 +40,10 @@ class ModelFlags:
     base_url: Annotated[
         str | None, Option(help="An llm: model's server, such as http://127.0.0.1:8000/v1.")
     ] = None
-    released: Annotated[date | None, day_option("When that model was released.")] = None
+    any_server: AnyServer = False
+    released: Annotated[date | None, day_option("Of a backbone or llm: model of unknown date.")] = (
+        None
+    )
     memory_control: Annotated[bool, Option(help=_CONTROL)] = True
     max_tokens: Annotated[int | None, Option(min=1, help="That server's budget for a reply.")] = (
         None

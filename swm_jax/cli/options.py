@@ -17,9 +17,19 @@ Template = Annotated[
 NewsCutoff = Annotated[
     Literal["target", "last-price"], Option(help="Use only news from before this.")
 ]
+ModelsCutoff = Annotated[
+    Literal["target", "last-price"] | None,
+    Option(help="Use only news from before this. By default the models' own, or else target."),
+]
+IncludeFitted = Annotated[
+    bool, Option("--include-fitted", help="Also score days that the method was fitted on.")
+]
 AsJson = Annotated[bool, Option("--json", help="Print JSON in place of a table.")]
 MaxNews = Annotated[int, Option(min=0, help="Above this, a random sample. 0 keeps all.")]
 Seed = Annotated[int, Option(help="The seed of that sample.")]
+AnyServer = Annotated[
+    bool, Option("--any-server", help="Reuse other servers' cached answers for this model's name.")
+]
 CalibrationFile = Annotated[
     str | None, Option("--calibration", metavar="FILE", help="From `swm calibrate`.")
 ]

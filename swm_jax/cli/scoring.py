@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from swm_jax.cli import forecast_tables, tables
 from swm_jax.cli.model_flags import ModelFlags, with_model_flags
-from swm_jax.cli.options import AsJson, MaxNews, NewsCutoff, Seed
+from swm_jax.cli.options import AsJson, IncludeFitted, MaxNews, ModelsCutoff, NewsCutoff, Seed
 from swm_jax.errors import located
 
 
@@ -20,6 +20,7 @@ def evaluate(
     breakdowns: Annotated[
         bool, Option("--breakdowns", help="Also by file, category and size of move.")
     ] = False,
+    include_fitted: IncludeFitted = False,
     as_json: AsJson = False,
 ) -> None:
     """Score forecasts with intervals, beside persistence, and attributions beside simple rules.
@@ -28,7 +29,7 @@ def evaluate(
     """
     from swm_jax.evaluation import scores
 
-    results = [scores.evaluate(file, against, breakdowns) for file in predictions]
+    results = [scores.evaluate(file, against, breakdowns, include_fitted) for file in predictions]
     if as_json:
         print(json.dumps(results, indent=2))
     else:
@@ -46,8 +47,11 @@ def calibrate(
         list[str] | None,
         Option(metavar="RECORDS", help="More, for their prices alone. May be the training file."),
     ] = None,
-    news_cutoff: NewsCutoff = "target",
-    max_news: MaxNews = 30,
+    jumps: Annotated[
+        bool, Option("--jumps", help="Keep to a build's jumps, and not its ordinary days.")
+    ] = False,
+    news_cutoff: ModelsCutoff = None,
+    max_news: MaxNews = 0,
     seed: Seed = 0,
 ) -> None:
     """Fit a drift, a shrinkage of the news and intervals, for `forecast` and `simulate` to use.
@@ -60,7 +64,7 @@ def calibrate(
 
     policy = NewsPolicy(news_cutoff, max_news, seed)
     calibration = run(
-        records, out, *flags.named, policy, drift_from or (), flags.template, flags.settings
+        records, out, *flags.named, policy, drift_from or (), flags.template, flags.settings, jumps
     )
     forecast_tables.print_calibration(calibration)
     print(f"The calibration is {out}.")
@@ -79,7 +83,7 @@ def backtest(
     sample: Annotated[
         float, Option(min=0, max=1, help="Test this share of the events, to save time.")
     ] = 1.0,
-    max_news: MaxNews = 30,
+    max_news: MaxNews = 0,
     seed: Annotated[int, Option(help="Of both samples, and of the random rule.")] = 0,
     as_json: AsJson = False,
 ) -> None:

@@ -15,10 +15,9 @@ if TYPE_CHECKING:
 Prices = tuple[float | None, float | None]  # For a million input tokens, and a million output.
 
 
-def print_scores(scores: dict[str, Any], shuffled: dict[str, Any] | None = None) -> None:
-    methods = [(scores["method"], scores), ("persistence", scores["persistence"])]
-    if shuffled:
-        methods.append(("with news shuffled", shuffled))
+def print_scores(scores: dict[str, Any], *others: tuple[str, dict[str, Any]]) -> None:
+    """`others` are named variants, to stand beside it."""
+    methods = [(scores["method"], scores), ("persistence", scores["persistence"]), *others]
     rows = [
         [name, subset, str(s["n"]), number(s["mase"]), number(s["mae"], ".4f")]
         + [number(s[key]) for key in ("da", "corr")]
@@ -26,18 +25,17 @@ def print_scores(scores: dict[str, Any], shuffled: dict[str, Any] | None = None)
         for name, method in methods
         if (s := method[subset])["n"]
     ]
-    print_table(
-        scores["file"], ["Forecast", "Transitions", "n", "MASE", "MAE", "Direction", "Corr"], rows
-    )
+    task = "task unknown" if scores["task"] == "unknown" else f"a {scores['task']}"
+    headers = ["Method", "Transitions", "n", "MASE", "MAE", "Direction", "Corr"]
+    print_table(f"{scores['file']}: {task}", headers, rows)
 
-    if scores["unreadable"]:
-        print(f"Unreadable answers, scored as no change: {scores['unreadable']:,}.\n")
+    for mark in scores["marks"]:
+        print(mark)
+    if scores["fitted"]:
+        print(f"Left out: {scores['fitted']:,} days that it was fitted on (see --include-fitted).")
     if scores["missing"]:
-        print(f"Missing answers, left out of the scores: {scores['missing']:,}.\n")
-    if scores["invented"]:
-        print(
-            "These records, or the model's, are invented, so this says nothing of real markets.\n"
-        )
+        print(f"Missing answers, left out of the scores: {scores['missing']:,}.")
+    print()
     print_memory(scores["memory"])
 
     if attribution := scores["attribution"]:
@@ -102,7 +100,8 @@ def print_ablations(results: list[dict[str, Any]]) -> None:
         for r in results
     ]
     headers = ["Ablation", "Series", "Setting", "MASE", "Corr", "Attr. MASE", "Attr. Corr"]
-    print_table("The file has every metric, with intervals.", headers, rows, width=160)
+    title = f"Ablations of the {results[0]['task']}. The file has every metric, with intervals."
+    print_table(title, headers, rows, width=160)
     for result in results:
         if result["setting"] == "real news":
             print_memory(result["memory"])

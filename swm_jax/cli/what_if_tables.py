@@ -23,7 +23,8 @@ def print_simulations(
     from swm_jax.records.times import day_of
 
     rough = any(s.range for s in simulations)
-    quiet, outlook = (no_news.price, no_news.outlook) if no_news else (state.last.p, None)
+    quiet, usual = (no_news.price, no_news.outlook) if no_news else (state.last.p, None)
+    outlook = next((s.outlook for s in simulations), usual)
     headers = ["What if", "Expect", "Expected price", "Weight"]
     rows = [["(no news)", "", number(quiet), "-"]] + [
         [s.news, s.expect or "-", _price(s.expected_price, rough), number(s.weight, ".0%")]
@@ -37,9 +38,9 @@ def print_simulations(
         more = [["", ""], *([f"{s.effect:+z.3f}", number(s.price)] for s in simulations)]
     if outlook:
         headers += [f"{100 * outlook.level:g}% interval", "Rise"]
-        for cells, each in zip(more, [outlook, *(s.outlook for s in simulations)], strict=True):
-            assert each is not None
-            cells += [f"{each.lower:.3f} to {each.upper:.3f}", f"{each.rise_probability:.0%}"]
+        for cells, each in zip(more, [usual, *(s.outlook for s in simulations)], strict=True):
+            cells += [f"{each.lower:.3f} to {each.upper:.3f}" if each else "-"]
+            cells += [f"{each.rise_probability:.0%}" if each else "-"]
     rows = [row + cells for row, cells in zip(rows, more, strict=True)]
     title = f"{state.question} (at {state.last.p:.3f} on {day_of(state.last.t)})"
     print_table(title, headers, rows, width=WIDTH if rough else 150 if outlook else 120)

@@ -1,5 +1,6 @@
 """From a corpus to files of records, split by time. The same corpus gives the same bytes."""
 
+import heapq
 import logging
 import re
 from collections import Counter, defaultdict
@@ -12,14 +13,25 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from swm_jax.corpus.ranking import NewsIndex
-from swm_jax.corpus.selection import Day, Selection, select_days
+from swm_jax.corpus.selection import Day, Selection, lot, select_days
 from swm_jax.corpus.store import GROWING, Corpus, Market, open_corpus
 from swm_jax.errors import Location, SwmError
-from swm_jax.files import atomic, locked, read_versioned, remove_leftovers, sha256, write_json
-from swm_jax.progress import progress
+from swm_jax.files import (
+    atomic,
+    check_output,
+    json_kind,
+    locked,
+    read_versioned,
+    remove_leftovers,
+    sha256,
+    text_kind,
+    write_json,
+)
+from swm_jax.progress import progress, tracked
 from swm_jax.records.jsonl import encode
+from swm_jax.records.split_files import ORDINARY_FOLDER
 from swm_jax.records.statistics import Tally, as_table
-from swm_jax.records.times import DAY, day_of, first_held_out
+from swm_jax.records.times import day_of, first_held_out
 from swm_jax.records.types import NewsItem, Transition
 
 log = logging.getLogger(__name__)
@@ -27,6 +39,8 @@ log = logging.getLogger(__name__)
 FORMAT_VERSION = 1
 MANIFEST, STATISTICS = "manifest.json", "statistics.md"
 SPLITS, LATEST = ("train", "valid", "test"), ("latest",)
+# Beside the jumps, a sample of all days: to calibrate on, and to test the intervals.
+ORDINARY, ORDINARY_DAYS = (f"{ORDINARY_FOLDER}/valid", f"{ORDINARY_FOLDER}/test"), 1000
 
 
 class BuildSettings(Selection):
@@ -45,13 +59,13 @@ def build(
             "Validation comes before the test. Give a day before --split-date.",
             field="--valid-date",
         )
-    names = LATEST if settings.days == "latest" else SPLITS
+    names = {"jumps": (*SPLITS, *ORDINARY), "every": SPLITS, "latest": LATEST}[settings.days]
     with (
         open_corpus(corpus_file) as corpus,
         corpus.transaction(write=False),
         locked(folder / MANIFEST),
     ):
-        _check_replaceable(folder, names)
+        earlier = _replaceable(folder, names)
         builder = _Builder(corpus, settings)
         tallies: defaultdict[tuple[str, str], Tally] = defaultdict(Tally)
         with ExitStack() as stack:
@@ -62,10 +76,11 @@ def build(
                 }
                 for split, market, transition in builder.transitions():
                     files[split].write(encode(transition))
-                    tallies[market.platform or "other", split].add(transition)
+                    if split not in ORDINARY:
+                        tallies[market.platform or "other", split].add(transition)
             if not tallies:
                 raise SwmError(builder.why_nothing(), file=corpus_file)
-            manifest = {
+            manifest: dict[str, Any] = {
                 "format_version": FORMAT_VERSION,
                 "settings": builder.settings.model_dump(mode="json"),
                 "corpus_sha256": corpus.sha256(),
@@ -78,9 +93,13 @@ def build(
                 "caveats": dict(sorted(builder.caveats.items())),
             }
             stack.enter_context(atomic(folder / STATISTICS)).write_bytes(_markdown(manifest))
-            write_json(folder / MANIFEST, manifest)
+            # Until all files are in place, a stopped build must know the old ones as its own too.
+            write_json(folder / MANIFEST, manifest | {"replaces_sha256": earlier})
+        for name in earlier.keys() - manifest["files_sha256"]:
+            (folder / name).unlink()
+        write_json(folder / MANIFEST, manifest)
     for name in names:
-        if all(split != name for _, split in tallies):
+        if name not in ORDINARY and all(split != name for _, split in tallies):
             log.warning("%s.jsonl is empty. %s", name, builder.split_advice())
     return manifest
 
@@ -121,7 +140,31 @@ class _Builder:
                     search = searches.get(day.search)
                     pending = bool(searches) and not (search and search.pending in done)
                     if self._keeps(day, bool(news), pending):
-                        yield self._split(day), market, transition_of(market, day, news, settings)
+                        transition = transition_of(self._corpus, market, day, news, settings)
+                        yield self._split(day), market, transition
+        if self._index.merged:
+            self.left_out["candidates that repeat an earlier one's words"] = self._index.merged
+        if settings.days == "jumps":
+            yield from self._ordinary()
+
+    def _ordinary(self) -> Iterator[tuple[str, Market, Transition]]:
+        """Drawn with no regard to the move, or to whether there is news."""
+        first = max(self.settings.valid_date or date.min, self.settings.start or date.min)
+        every = self.settings.model_copy(update={"days": "every", "start": first})
+        drawn: dict[str, list[tuple[Market, Day]]] = {"valid": [], "test": []}
+        for market in tracked("Sampling ordinary days", self._markets):
+            for day in select_days(self._corpus, market, every, Counter()):
+                (some := drawn[self._split(day)]).append((market, day._replace(reason="ordinary")))
+                if len(some) > 2 * ORDINARY_DAYS:
+                    some[:] = self._sample(some)
+        for split, some in drawn.items():
+            for market, day in sorted(self._sample(some), key=lambda x: (x[0].market_id, x[1].t)):
+                news = self._index.candidates(market.question, day.news, every.max_news)
+                transition = transition_of(self._corpus, market, day, news, every)
+                yield f"{ORDINARY_FOLDER}/{split}", market, transition
+
+    def _sample(self, days: list[tuple[Market, Day]]) -> list[tuple[Market, Day]]:
+        return heapq.nsmallest(ORDINARY_DAYS, days, lambda x: lot(self.settings.seed, x[0], x[1].t))
 
     def _keeps(self, day: Day, has_news: bool, pending: bool) -> bool:
         if not has_news and pending:
@@ -133,8 +176,6 @@ class _Builder:
                 self.caveats["transitions whose news `swm collect gnews` has not all fetched"] += 1
             if any(close.filled for close in day.history):
                 self.caveats["transitions with a filled price"] += 1
-            if day.reason == "latest" and day.t - day.history[-1].t > DAY:
-                self.caveats["states that ask for a price more than a day after their last"] += 1
             return True
         if self.settings.days == "every":
             self.caveats["days missing, so this set may be selected on the move after all"] += 1
@@ -167,13 +208,13 @@ class _Builder:
 
 
 def transition_of(
-    market: Market, day: Day, news: list[NewsItem], settings: BuildSettings
+    corpus: Corpus, market: Market, day: Day, news: list[NewsItem], settings: BuildSettings
 ) -> Transition:
     record: dict[str, Any] = {
         "market_id": market.market_id,
         "event_id": market.event_id,
         "question": market.question,
-        "description": market.rules or None,
+        "description": corpus.as_known_at(market, day.as_of).rules or None,
         "categories": market.categories,
         "history": [
             {"t": c.t, "p": c.p} | ({"filled": True} if c.filled else {}) for c in day.history
@@ -185,30 +226,33 @@ def transition_of(
     }
     if day.p is not None:
         record |= {"target": {"t": day.t, "p": day.p}, "z_score": day.z}
-    elif day.t - day.history[-1].t > DAY:  # Or the latest news would count as late.
-        record["target"] = {"t": day.t}
     return Transition.model_validate(record)
 
 
-def _check_replaceable(folder: Path, names: tuple[str, ...]) -> None:
-    """Only an earlier build's own files may be replaced: others may hold labels."""
-    manifest = folder / MANIFEST
-    ours = (
-        read_versioned(manifest, FORMAT_VERSION).get("files_sha256", {})
-        if manifest.exists()
-        else {}
-    )
-    if others := sorted(set(ours) - {f"{name}.jsonl" for name in names}):
+def _replaceable(folder: Path, names: tuple[str, ...]) -> dict[str, str]:
+    """The hashes of an earlier build's files. Any other file may hold labels, and is refused."""
+    check_output(path := folder / MANIFEST, json_kind("a build's manifest"))
+    check_output(folder / STATISTICS, text_kind("a build's statistics", r"\| Platform \| Split "))
+    manifest = read_versioned(path, FORMAT_VERSION) if path.exists() else {"files_sha256": {}}
+    if "files_sha256" not in manifest:
+        raise SwmError("This is not a build's manifest. Move it, or change --out.", file=path)
+    ours = [manifest["files_sha256"], manifest.get("replaces_sha256", {})]
+    if ours[0] and ("latest.jsonl" in ours[0]) != (names == LATEST):
         raise SwmError(
-            f"This holds another kind of build, with {others[0]}. Give another --out.", file=folder
+            f"This holds another kind of build, with {next(iter(ours[0]))}. Give another --out.",
+            file=folder,
         )
-    for path in (folder / f"{name}.jsonl" for name in names):
-        remove_leftovers(path)
-        if path.exists() and sha256(path) != ours.get(path.name):
-            raise SwmError(
-                "This is not as a build left it, and would be lost. Move it, or change --out.",
-                file=path,
-            )
+    found = {}
+    for name in (f"{name}.jsonl" for name in dict.fromkeys((*names, *ORDINARY))):
+        remove_leftovers(folder / name)
+        if (folder / name).exists():
+            found[name] = sha256(folder / name)
+            if all(found[name] != hashes.get(name) for hashes in ours):
+                raise SwmError(
+                    "This is not as a build left it, and would be lost. Move it, or change --out.",
+                    file=folder / name,
+                )
+    return found
 
 
 def _markdown(manifest: dict[str, Any]) -> bytes:

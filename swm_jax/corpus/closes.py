@@ -1,7 +1,7 @@
 """From a market's prices, at any spacing, to one close a day and its z-score."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import groupby
+from collections.abc import Iterable, Sequence
+from itertools import dropwhile, groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +10,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 from swm_jax.records.sampling import Z_FLOOR
 from swm_jax.records.times import DAY, HOUR
 
-PLACEHOLDER = 0.5  # What Polymarket shows for an empty book.
+PLACEHOLDER, NEARLY = 0.5, 0.011  # The midpoint of an empty book, or of one with only token orders.
+FAR, LONGEST_PLACEHOLDER = 0.15, 7 * DAY  # From the prices beside it, and in length.
+SAME = 0.05
+TICK, LEAP = 0.001 + 1e-9, 0.1
 Z_CHANGES, Z_FEWEST = 30, 10  # The most and the fewest earlier changes in the paper's z-score.
 
 
@@ -21,13 +24,41 @@ class Close(NamedTuple):
     filled: bool = False  # The day had no price, so this repeats the one before.
 
 
-def traded_span(prices: Mapping[int, float]) -> dict[int, float]:
-    """Polymarket's prices without the placeholders that open them or the payout that ends them."""
-    times = sorted(prices)
-    first = next((i for i, t in enumerate(times) if prices[t] != PLACEHOLDER), len(times))
-    while len(times) > first and prices[times[-1]] in (0, 1):
+def traded(prices: Iterable[tuple[int, float]], platform: str = "") -> dict[int, float]:
+    """The prices, in time order, less the placeholders and the payout, which nobody paid."""
+
+    def middling(price: tuple[int, float]) -> bool:
+        return abs(price[1] - PLACEHOLDER) <= NEARLY
+
+    kept: dict[int, float] = {}
+    runs = [list(run) for _, run in groupby(sorted(prices), middling)]
+    for i, run in enumerate(runs):
+        before = runs[i - 1][-1][1] if i else None
+        after = runs[i + 1][0][1] if i + 1 < len(runs) else None
+        if not (middling(run[0]) and _is_placeholder(run, before, after)):
+            kept.update(run)
+    times = list(kept)
+    if platform == "polymarket":  # Its books are known to open empty, for however long.
+        times = list(dropwhile(lambda t: kept[t] == PLACEHOLDER, times))
+    while times and kept[times[-1]] in (0, 1):
         times.pop()
-    return {t: prices[t] for t in times[first:]}
+    # A settled market may instead show the last tick before 0 or 1. A long shot drifts there.
+    live = list(dropwhile(lambda t: not TICK < kept[t] < 1 - TICK, reversed(times)))
+    if live and times[len(live) :] and abs(kept[times[len(live)]] - kept[live[0]]) > LEAP:
+        times = times[: len(live)]
+    return {t: kept[t] for t in times}
+
+
+def _is_placeholder(
+    run: Sequence[tuple[int, float]], before: float | None, after: float | None
+) -> bool:
+    """Whether a run of prices near 0.5 interrupts prices that are far from there, and alike."""
+    gaps = [p - PLACEHOLDER for p in (before, after) if p is not None]
+    if not gaps or min(map(abs, gaps)) <= FAR or abs(gaps[0] - gaps[-1]) > SAME:
+        return False
+    if after is None:  # Only the next price could show that a real move to about 0.5 was not one.
+        return len(run) == 1 and run[0][1] == PLACEHOLDER and abs(gaps[0]) > 2 * FAR
+    return run[-1][0] - run[0][0] < LONGEST_PLACEHOLDER
 
 
 def daily_closes(prices: Iterable[tuple[int, float]], fill_days: int = 0) -> list[Close]:

@@ -10,7 +10,7 @@ from typing import Literal
 from dateutil import parser, tz
 
 from swm_jax.errors import SwmError
-from swm_jax.records.times import HOUR, bare_day, iso_time
+from swm_jax.records.times import DAY, HOUR, bare_day, iso_time
 
 Order = Literal["dmy", "mdy", "ymd"]
 
@@ -52,8 +52,15 @@ def looks_like_time(cell: str) -> bool:
     return len(cell) < 48 and bool(_SHAPES.match(_tidied(cell)))
 
 
-def as_published(moment: datetime | date) -> str:
+def is_stand_in(moment: datetime | date | None) -> bool:
+    """Google News gives older items the time of midnight in California."""
+    return isinstance(moment, datetime) and moment.timestamp() % DAY in (7 * HOUR, 8 * HOUR)
+
+
+def as_published(moment: datetime | date, from_google: bool = False) -> str:
     """A news item's time. Midnight on the dot is how programs write a date alone."""
+    if isinstance(moment, datetime) and from_google and is_stand_in(moment):
+        moment = moment.astimezone(UTC).date()
     if isinstance(moment, datetime) and moment.time() != time():
         return iso_time(moment.timestamp())
     return f"{moment:%Y-%m-%d}"

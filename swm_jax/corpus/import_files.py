@@ -1,12 +1,14 @@
 """Users' files of markets, prices and news, into a corpus. A fault in any leaves it as it was."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from itertools import islice
 
-from swm_jax.corpus.columns import ImportOptions, Times
-from swm_jax.corpus.dates import as_published
+from swm_jax.corpus.columns import SAMPLE_ROWS, ImportOptions, Times
+from swm_jax.corpus.dates import as_published, is_stand_in
 from swm_jax.corpus.price_tables import PriceTable
 from swm_jax.corpus.store import Corpus, Market, open_corpus
 from swm_jax.corpus.table import Table, key, read_table
@@ -151,6 +153,11 @@ def _import_news(
     column = Times(table, options)
     times: list[float] = []
     days = 0
+    # Saved without its links, a Google News feed still shows by its times.
+    stand_ins = Counter(
+        is_stand_in(column.read(line, row)) for line, row in islice(table.rows(), SAMPLE_ROWS)
+    )
+    all_google = stand_ins[True] > max(stand_ins[False], 4)
 
     def items() -> Iterator[NewsItem]:
         nonlocal days
@@ -161,7 +168,7 @@ def _import_news(
             if moment is None or not plain(title + description):
                 table.skipped["items with no text" if moment else "items with no date"] += 1
                 continue
-            published = as_published(moment)
+            published = as_published(moment, all_google or "://news.google.com/" in url)
             times.append(moment.timestamp() if isinstance(moment, datetime) else midnight(moment))
             days += "T" not in published
             yield NewsItem(

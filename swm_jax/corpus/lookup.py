@@ -8,9 +8,9 @@ from datetime import date
 from functools import cached_property
 
 from swm_jax.corpus.build import BuildSettings, transition_of
-from swm_jax.corpus.closes import after_last_gap, daily_closes
+from swm_jax.corpus.closes import daily_closes
 from swm_jax.corpus.ranking import NewsIndex
-from swm_jax.corpus.selection import Day, select_days
+from swm_jax.corpus.selection import Day, recent_closes, select_days
 from swm_jax.corpus.store import Corpus, Market, open_corpus
 from swm_jax.errors import Location, SwmError
 from swm_jax.records.candidates import Cutoff
@@ -123,23 +123,29 @@ class _InCorpus(Markets):
         settings = self._latest.model_copy(update={"news_cutoff": cutoff})
         market, chosen = self._markets[market_id], self._days(market_id, settings)[day]
         news = self._index.candidates(market.question, chosen.news, settings.max_news)
-        return transition_of(market, chosen, news, settings)
+        return transition_of(self._corpus, market, chosen, news, settings)
 
     def state(self, market_id: str, day: date | None) -> tuple[Market, State]:
         market = self._markets[market_id]
-        closes = daily_closes(self._corpus.prices(market_id))
-        known = [close for close in closes if day is None or day_of(close.t) <= day]
-        if not closes:
+        prices = self._corpus.prices(market_id)
+        known = [price for price in prices if day is None or day_of(price[0]) <= day]
+        closes = recent_closes(market, known, self._latest)
+        if not (nearest := closes[-1:] or daily_closes(prices)[:1]):
             raise SwmError("This market has no daily price. Choose another.", field="market")
-        if not known or (day and day_of(known[-1].t) != day):
-            nearest = day_of((known or closes[:1])[-1].t)
-            raise SwmError(f"This market has no price on {day}. Try {nearest}.", field="date")
-        window = known[-self._latest.window :]
-        history = [Price(t=close.t, p=close.p) for close in after_last_gap(window)]
-        return market, State(question=market.question, history=tuple(history), rules=market.rules)
+        if not closes or (day and day_of(closes[-1].t) != day):
+            raise SwmError(
+                f"This market has no price on {day}. Try {day_of(nearest[0].t)}.", field="date"
+            )
+        if known != prices:
+            market = self._corpus.as_known_at(market, closes[-1].t)
+        history = tuple(Price(t=close.t, p=close.p) for close in closes)
+        return market, State(question=market.question, history=history, rules=market.rules)
 
     def _days(self, market_id: str, latest: BuildSettings) -> dict[date, Day]:
         market, every = self._markets[market_id], latest.model_copy(update={"days": "every"})
+        # A young market's latest day is offered too, with the history that it has.
+        known = len(recent_closes(market, self._corpus.prices(market_id), latest))
+        latest = latest.model_copy(update={"window": max(known, 1)})
         days = (select_days(self._corpus, market, each, Counter()) for each in (latest, every))
         return {day_of(day.t): day for some in days for day in some}
 

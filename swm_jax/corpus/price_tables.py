@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from pathlib import Path
 
-from swm_jax.corpus.closes import traded_span
+from swm_jax.corpus.closes import traded
 from swm_jax.corpus.columns import ImportOptions, Times
 from swm_jax.corpus.naming import MarketNamer
 from swm_jax.corpus.store import Market
@@ -14,9 +14,10 @@ from swm_jax.corpus.table import Table, key
 from swm_jax.corpus.units import Survey, Unit, read_amount
 from swm_jax.errors import SwmError, located
 from swm_jax.progress import Advance
-from swm_jax.records.times import iso_time
+from swm_jax.records.times import DAY, day_of, iso_time
 
 _NOT_PRICES = re.compile(r"|id|no|n|index|row|unnamed_\d+|.*(volume|interest|liquidity|sample).*")
+_CLOSE = re.compile(r"(?!.*prev)(.*_)?(adj)?clos(e|ing)(_.*|price)?")
 
 
 @dataclass
@@ -34,6 +35,7 @@ class PriceTable:
         self._question = next(iter(table.find_all("question") + table.find_all("title")), None)
         self._namer = MarketNamer(table, options, known, self._platform)
         self._columns, self._wide = self._price_columns()
+        self._closes = {i for i in self._columns if _CLOSE.fullmatch(key(table.columns[i]))}
         self._check_outcomes()
         self.notes = self._times.notes
         self.units: set[str] = set()
@@ -45,17 +47,24 @@ class PriceTable:
 
     def series(self, advance: Advance) -> list[Series]:
         table, units = self._table, self._bare_units()
+        latest = datetime.now(UTC).timestamp() + 2 * DAY  # Today may end that late somewhere.
         by_names: dict[tuple[str, str, str], Series] = {}
         by_id: dict[str, Series] = {}
         for line, row in table.rows():
-            t = self._time(line, row)
+            moment = self._times.read(line, row)
             for column in self._columns:
                 with located(table.file, line, table.columns[column]):
                     if not (amount := read_amount(row[column])):
                         table.skipped["empty prices"] += 1
                         continue
-                    if t is None:
+                    if moment is None:
                         raise SwmError("This price has no date. Add one.", field=self._times.name)
+                    if (t := self._time(moment, column)) > latest:
+                        raise SwmError(
+                            f"This price is dated {day_of(t)}, which is yet to come. Correct the "
+                            "date, or remove the row.",
+                            field=self._times.name,
+                        )
                     names = self._names(row, column)
                     if names not in by_names:
                         market = self._namer.market(*names)
@@ -72,7 +81,10 @@ class PriceTable:
             advance()
         if self._platform == "polymarket":
             for series in by_id.values():
-                before, series.prices = len(series.prices), traded_span(series.prices)
+                before, series.prices = (
+                    len(series.prices),
+                    traded(series.prices.items(), "polymarket"),
+                )
                 table.skipped["placeholders and payouts"] += before - len(series.prices)
         return [series for series in by_id.values() if series.prices]
 
@@ -135,11 +147,10 @@ class PriceTable:
     def _has_questions(self) -> bool:
         return bool(self._options.question) or (self._market, self._question) != (None, None)
 
-    def _time(self, line: int, row: list[str]) -> int | None:
-        value = self._times.read(line, row)
-        if value is None or isinstance(value, datetime):
-            return int(value.timestamp()) if value else None
-        at_end = self._options.end_of_day
+    def _time(self, value: datetime | date, column: int) -> int:
+        if isinstance(value, datetime):
+            return int(value.timestamp())
+        at_end = self._options.end_of_day or column in self._closes
         self.notes.add("each date as " + ("its end" if at_end else "its start (see --end-of-day)"))
         day = value + timedelta(days=at_end)
         return int(datetime.combine(day, time(), self._times.zone or UTC).timestamp())

@@ -1,22 +1,21 @@
-"""A question's candidate news: BM25 inside one window, with near-duplicates merged.
+"""A question's candidate news: BM25 inside one window, with repeats merged.
 
 FTS5 supplies the stems and where each occurs. Its own ranking is not used, because that counts
 words over the whole table, so that later news would change which earlier items are chosen.
 """
 
 import math
-from functools import lru_cache
+from collections import defaultdict
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from swm_jax.corpus.store import TOKENIZER, Corpus, Window
-from swm_jax.corpus.words import keywords, words
+from swm_jax.corpus.words import keywords, pairs, spaced, wording
 from swm_jax.records.types import NewsItem
 
 K1, B = 1.2, 0.75  # BM25's usual values.
-SIMILAR = 0.8  # The share of their words that two tellings of one story have in common.
-_NEGATIONS = frozenset({"no", "not", "never", "t", "without"})  # "t" ends "won't".
 
 _SCRATCH = (
     "CREATE VIRTUAL TABLE IF NOT EXISTS temp.news_stems USING fts5vocab(main, news_text, instance)",
@@ -28,14 +27,7 @@ _SCRATCH = (
 class _Story(NamedTuple):
     place: int  # Among all news, in time order.
     item: NewsItem
-    words: frozenset[str]
-    facts: frozenset[str]  # Its numbers and negations. If those differ, so do the stories.
-
-    def repeats(self, other: "_Story") -> bool:
-        if self.facts != other.facts:
-            return False
-        common = len(self.words & other.words)
-        return common >= SIMILAR * (len(self.words) + len(other.words) - common)
+    wording: tuple[str, ...]
 
 
 class NewsIndex:
@@ -43,6 +35,7 @@ class NewsIndex:
 
     def __init__(self, corpus: Corpus) -> None:
         self._corpus = corpus
+        self.merged = 0  # Repeats that were left out, over all searches.
         for statement in _SCRATCH:
             corpus.db.execute(statement)
         rows = corpus.db.execute("SELECT id, known_at, length FROM news ORDER BY known_at, key")
@@ -56,18 +49,16 @@ class NewsIndex:
         self._story = lru_cache(2**13)(self._read_story)
 
     def candidates(self, question: str, window: Window, limit: int) -> list[NewsItem]:
-        """The best matches, in time order. Of a story's tellings, the earliest stands for all."""
-        kept: list[_Story] = []
+        """The best matches, in time order. Of a story's repeats, the earliest stands for all."""
+        kept: dict[tuple[str, ...], _Story] = {}
         for place in self._ranked(question, window):
             story = self._story(int(place))
-            twin = next((i for i, other in enumerate(kept) if story.repeats(other)), None)
-            if twin is not None:
-                kept[twin] = min(kept[twin], story)
+            if story.wording in kept:
+                self.merged += 1
             elif len(kept) == limit:
                 break
-            else:
-                kept.append(story)
-        return [story.item for story in sorted(kept)]
+            kept[story.wording] = min(kept.get(story.wording, story), story)
+        return [story.item for story in sorted(kept.values())]
 
     def has_news(self, window: Window) -> bool:
         first, end = self._times.searchsorted(window)
@@ -94,18 +85,30 @@ class NewsIndex:
     def _read_stems(self, question: str) -> list[str]:
         db = self._corpus.db
         db.execute("DELETE FROM question")
-        db.execute("INSERT INTO question VALUES (?)", (" ".join(keywords(question)),))
-        return [stem for (stem,) in db.execute("SELECT term FROM question_stems ORDER BY term")]
+        db.execute("INSERT INTO question VALUES (?)", (" ".join(keywords(spaced(question))),))
+        stems = db.execute("SELECT term FROM question_stems ORDER BY term")
+        return [stem for (stem,) in stems] + sorted(set(pairs(question)))
+
+    @cached_property
+    def _by_pair(self) -> dict[str, list[int]]:
+        """FTS5 takes a whole unspaced sentence for one word, so such text is indexed here."""
+        ids = defaultdict(list)
+        query = "SELECT id, title, description FROM news WHERE id < ?"
+        for identity, *texts in self._corpus.db.execute(query, (len(self._places),)):
+            for pair in pairs(" ".join(filter(None, texts))):
+                ids[pair].append(identity)
+        return ids
 
     def _read_postings(self, stem: str) -> tuple[np.ndarray, np.ndarray]:
         """The places of the items that hold it, and how often each does."""
-        query = "SELECT doc FROM news_stems WHERE term = ? AND doc < ?"
-        rows = self._corpus.db.execute(query, (stem, len(self._places)))
-        ids = np.fromiter((identity for (identity,) in rows), np.int64)
+        if pairs(stem):
+            ids = np.array(self._by_pair.get(stem, ()), np.int64)
+        else:
+            query = "SELECT doc FROM news_stems WHERE term = ? AND doc < ?"
+            rows = self._corpus.db.execute(query, (stem, len(self._places)))
+            ids = np.fromiter((identity for (identity,) in rows), np.int64)
         return np.unique(self._places[ids], return_counts=True)
 
     def _read_story(self, place: int) -> _Story:
         item = self._corpus.news_item(int(self._ids[place]))
-        own = frozenset(words(item.article.casefold()))
-        facts = frozenset(word for word in own if word in _NEGATIONS or not word.isalpha())
-        return _Story(place, item, own, facts)
+        return _Story(place, item, wording(item.article))

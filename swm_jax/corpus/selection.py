@@ -1,20 +1,22 @@
 """Which days of a market become transitions, and the window of news that each needs."""
 
 import hashlib
+import math
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import date
 from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from swm_jax.corpus.closes import Close, after_last_gap, daily_closes, z_scores
+from swm_jax.corpus.closes import Close, after_last_gap, daily_closes, traded, z_scores
 from swm_jax.corpus.store import Corpus, Market, Window
 from swm_jax.records.candidates import Cutoff
-from swm_jax.records.times import DAY, day_of
+from swm_jax.records.times import DAY, HOUR, day_of
 
 NEWS_DAYS = 3
+LATEST_FILL_DAYS = 7  # A past day with a gap can be left out, but there is only one latest.
 QUIET_CHANGE, QUIET_DISTANCE = 0.05, 3  # A quiet day moves less, and lies further from any jump.
 
 Days = Literal["jumps", "every", "latest"]
@@ -37,27 +39,37 @@ class Selection(BaseModel):
     def for_corpus(self, corpus: Corpus) -> Self:
         if self.days != "latest" or self.now is not None:
             return self
-        return self.model_copy(update={"now": min(corpus.latest_time() + 1, int(time.time()))})
+        now = min(corpus.latest_time() + 1, int(time.time()))
+        # News may run on past the prices, but only the day after the last close can be forecast.
+        markets = (corpus.prices(market.market_id) for market in corpus.markets())
+        ends = [close.t for prices in markets for close in daily_closes(prices)[-1:]]
+        newest = max(ends, default=now)
+        due = min((t for t in ends if t > newest - DAY + HOUR), default=now) + DAY
+        return self.model_copy(update={"now": min(now, due - 1)})
 
 
 class Day(NamedTuple):
-    reason: Literal["jump", "quiet", "every-day", "latest"]
+    reason: Literal["jump", "quiet", "every-day", "ordinary", "latest"]
     history: Sequence[Close]
     t: int  # The target's time.
     p: float | None
     z: float | None
     news: Window
     search: Window  # The same, but not cut off at the present.
+    as_of: float  # Its state has the rules that were known then.
 
 
 def select_days(
     corpus: Corpus, market: Market, selection: Selection, left_out: Counter[str]
 ) -> list[Day]:
     """In time order. Counts in `left_out` what the data did not allow."""
-    prices = corpus.prices(market.market_id)
+    stored = corpus.prices(market.market_id)
     if selection.days == "latest":
-        return _latest(market, prices, selection, left_out)
-    closes = daily_closes(prices, selection.fill_days)
+        return _latest(market, stored, selection, left_out)
+    prices = traded(stored, market.platform)
+    if untraded := len(stored) - len(prices):
+        left_out["placeholders and payouts, which nobody traded at"] += untraded
+    closes = daily_closes(prices.items(), selection.fill_days)
     z = z_scores(closes)
     first, last = selection.start or date.min, selection.end or date.max
     usable = []
@@ -74,7 +86,7 @@ def select_days(
     def day(i: int, reason: Literal["jump", "quiet", "every-day"]) -> Day:
         history, (_, t, p, _) = closes[i - selection.window : i], closes[i]
         window = _news(history, t, selection)
-        return Day(reason, history, t, p, float(z[i]), window, window)
+        return Day(reason, history, t, p, float(z[i]), window, window, history[-1].t)
 
     if selection.days == "every":
         return [day(i, "every-day") for i in usable]
@@ -85,34 +97,42 @@ def select_days(
         for i in usable
         if closes[i].day not in near and round(abs(closes[i].p - closes[i - 1].p), 9) < QUIET_CHANGE
     ]
-
-    # Drawn by content, so that a growing corpus keeps most of its sample.
-    def lot(i: int) -> bytes:
-        return hashlib.sha256(
-            f"{selection.seed} {market.market_id} {closes[i].day}".encode()
-        ).digest()
-
-    kept = jumps.intersection(usable).union(sorted(quiet, key=lot)[: selection.quiet_days])
+    quiet.sort(key=lambda i: lot(selection.seed, market, closes[i].day))
+    kept = jumps.intersection(usable).union(quiet[: selection.quiet_days])
     return [day(i, "jump" if i in jumps else "quiet") for i in sorted(kept)]
+
+
+def lot(seed: int, market: Market, day: int) -> bytes:
+    """Samples are drawn by content, so that a growing corpus keeps most of its own."""
+    return hashlib.sha256(f"{seed} {market.market_id} {day}".encode()).digest()
+
+
+def recent_closes(
+    market: Market, prices: Iterable[tuple[int, float]], selection: Selection
+) -> list[Close]:
+    """The history that ends at the last of these prices, with short gaps bridged."""
+    fill_days = max(selection.fill_days, LATEST_FILL_DAYS)
+    closes = daily_closes(traded(prices, market.platform).items(), fill_days)
+    return after_last_gap(closes[-selection.window :])
 
 
 def _latest(
     market: Market, prices: list[tuple[int, float]], selection: Selection, left_out: Counter[str]
 ) -> list[Day]:
     now = selection.now or int(time.time())
-    closes = daily_closes((price for price in prices if price[0] <= now), selection.fill_days)
-    history = closes[-selection.window :]
+    known = [price for price in prices if price[0] <= now]
+    history = recent_closes(market, known, selection)
     if market.closed_at is not None and market.closed_at <= now:
         left_out["markets that have closed"] += 1
-    elif not history or now - history[-1].t > NEWS_DAYS * DAY:
-        left_out[f"markets with no close in the {NEWS_DAYS} days before --now"] += 1
+    elif not history or now - history[-1].t > DAY + HOUR:
+        left_out["markets with no close in the day before --now"] += 1
+    elif len(history) < selection.window:
+        left_out[f"markets with fewer than {selection.window} closes in a row (see --window)"] += 1
     else:
-        unbroken = after_last_gap(history)
-        if cut := len(history) - len(unbroken):
-            left_out["closes before a gap, which --fill-days would bridge"] += cut
-        t = history[-1].t + DAY * max(1, -((history[-1].t - now) // DAY))
-        start, end = window = _news(unbroken, t, selection)
-        return [Day("latest", unbroken, t, None, None, Window(start, min(end, now)), window)]
+        t = history[-1].t + DAY
+        start, end = window = _news(history, t, selection)
+        as_of = now if known != prices else math.inf  # The present has the present rules.
+        return [Day("latest", history, t, None, None, Window(start, min(end, now)), window, as_of)]
     return []
 
 

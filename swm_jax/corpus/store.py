@@ -3,9 +3,10 @@
 import hashlib
 import json
 import sqlite3
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +17,6 @@ from swm_jax.records.fields import plain
 from swm_jax.records.times import bare_day
 from swm_jax.records.types import NewsItem
 
-FORMAT_VERSION = 1
 MARK = b"SWMc"
 TOKENIZER = "porter unicode61 remove_diacritics 2"
 
@@ -40,6 +40,12 @@ CREATE VIRTUAL TABLE IF NOT EXISTS news_text
 CREATE TABLE IF NOT EXISTS searches (
     market_id TEXT REFERENCES markets, start INTEGER, end INTEGER, pending TEXT,
     tries INTEGER NOT NULL, PRIMARY KEY (market_id, start, end)
+) WITHOUT ROWID
+"""
+_EARLIER_RULES = """
+CREATE TABLE earlier_rules (
+    market_id TEXT REFERENCES markets, replaced_at INTEGER, rules TEXT NOT NULL,
+    PRIMARY KEY (market_id, replaced_at)
 ) WITHOUT ROWID
 """
 GROWING = "a window under 12 hours old, which may still grow"  # A reason to be pending.
@@ -80,7 +86,7 @@ def open_corpus(file: Location, create: bool = False) -> Iterator["Corpus"]:
             "There is no corpus here. Make one with `swm collect` or `swm import`.", file=file
         )
     try:
-        with closing(connect(path, MARK, FORMAT_VERSION, _SCHEMA)) as db:
+        with closing(connect(path, MARK, (_SCHEMA, _EARLIER_RULES))) as db:
             yield Corpus(db)
     except sqlite3.DatabaseError as error:
         remedy = "Check the name, its permissions and the free space."
@@ -106,9 +112,14 @@ class Corpus:
             yield
 
     def add_market(self, market: Market) -> None:
-        """Updates a market that is here, but never blanks a field."""
+        """Updates a market that is here, but never blanks a field, and keeps its earlier rules."""
         identity, event, question, rules, platform, closed_at, categories = astuple(market)
         texts = (plain(event), plain(question), _storable(rules).strip(), plain(platform))
+        self.db.execute(
+            """INSERT OR IGNORE INTO earlier_rules SELECT market_id, ?1, rules FROM markets
+            WHERE market_id = ?2 AND ?3 != '' AND rules NOT IN ('', ?3)""",
+            (int(time.time()), identity, texts[2]),
+        )
         self.db.execute(
             f"""INSERT INTO markets ({_MARKET}) VALUES (?, ?, ?, ?, ?, ?, ?)
             ON CONFLICT DO UPDATE SET question = excluded.question,
@@ -123,6 +134,12 @@ class Corpus:
     def markets(self) -> list[Market]:
         rows = self.db.execute(f"SELECT {_MARKET} FROM markets ORDER BY market_id")
         return [Market(*row[:-1], categories=tuple(json.loads(row[-1]))) for row in rows]  # type: ignore[misc]
+
+    def as_known_at(self, market: Market, t: float) -> Market:
+        """With the rules that the corpus had at that time, or else with its earliest."""
+        query = "SELECT rules FROM earlier_rules WHERE market_id = ? AND replaced_at > ?"
+        row = self.db.execute(f"{query} ORDER BY replaced_at", (market.market_id, t)).fetchone()
+        return replace(market, rules=row[0]) if row else market
 
     def add_prices(self, market_id: str, prices: Mapping[int, float]) -> tuple[int, int]:
         """Each is at the time when it was known. Returns how many are new, and how many changed."""
@@ -191,6 +208,7 @@ class Corpus:
             "SELECT * FROM prices ORDER BY market_id, t",
             f"SELECT {', '.join(_NEWS)} FROM news ORDER BY known_at, key",
             "SELECT market_id, start, end, pending IS NULL FROM searches ORDER BY 1, 2, 3",
+            "SELECT * FROM earlier_rules ORDER BY 1, 2",
         ):
             rows = self.db.execute(query)
             while some := rows.fetchmany(1000):

@@ -1,4 +1,7 @@
-"""The words of a text, and those of a question that are worth searching for. English only."""
+"""The words of a text, and those of a question that are worth searching for.
+
+Stop words are English only.
+"""
 
 import re
 
@@ -18,11 +21,33 @@ jan feb mar apr jun jul aug sep sept oct nov dec day week month year
 STOP_WORDS = frozenset((_GRAMMAR + _CALENDAR).split())
 
 _WORD = re.compile(r"[^\W_]+")
+# Thai, Lao, Myanmar, Khmer, kana and Chinese characters, which are written without spaces.
+_UNSPACED = re.compile(
+    "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff]+"
+)
+_ARTICLES = frozenset({"a", "an", "the"})
+_SIGNED_WORD = re.compile(r"(?<!\w)[-+−](?=\d)|[^\W_]+|[<>↑↓$€£¥%]")
 _DATE_NUMBER = re.compile(r"\d\d?(st|nd|rd|th)?|20\d\d")
 
 
 def words(text: str) -> list[str]:
     return _WORD.findall(text)
+
+
+def pairs(text: str) -> list[str]:
+    """Neighbouring characters stand in for the words of a script that has no spaces."""
+    runs = _UNSPACED.findall(text)
+    return [run[i : i + 2] for run in runs for i in range(max(len(run) - 1, 1))]
+
+
+def spaced(text: str) -> str:
+    """The rest of the text, which has words of its own."""
+    return _UNSPACED.sub(" ", text)
+
+
+def wording(text: str) -> tuple[str, ...]:
+    """What is left without case, punctuation and articles. Any other word may turn the meaning."""
+    return tuple(word for word in _SIGNED_WORD.findall(text.casefold()) if word not in _ARTICLES)
 
 
 def is_keyword(word: str) -> bool:

@@ -25,6 +25,8 @@ _FINDINGS = {
     "repeated": "Transitions that come twice in the file. Keep one of each",
     "in_two_splits": "Transitions that are also in another split. Keep each in one",
     "after_test": "Targets that are not before all of the test's. Split by time",
+    "in_training_history": "Validation targets that a training transition's history gives away. "
+    "Validate on the latest days",
     "news_order": "Transitions that list their attributed news first or last, too many for luck, "
     "so that position gives the label away. Sort each one's news by time",
 }
@@ -59,12 +61,15 @@ def audit(files: Sequence[Location]) -> Audit:
     checked = list(map(_File, filled))
     tests = [file for file in checked if file.split == "test"]
     first_test = min((t for file in tests for _, t in file.lines), default=math.inf)
+    trained_on = set().union(*(file.histories for file in checked))
     for i, file in enumerate(checked):
         # Two files of one split may be one set, before and after labelling.
         others = [other for other in checked[:i] if not file.split or other.split != file.split]
         for key, line in file.lines.items():
             if twin := next((other for other in others if key in other.lines), None):
                 file.note("in_two_splits", line, f"it is line {twin.lines[key]} of {twin.name}")
+            if file.split == "valid" and key in trained_on:
+                file.note("in_training_history", line, f"{key[0]} at {iso_time(key[1])}")
             if file.split in ("train", "valid") and key[1] >= first_test:
                 file.note(
                     "after_test",
@@ -88,6 +93,7 @@ class _File:
     def __init__(self, name: str) -> None:
         self.name, self.split, self.tally = name, split_of(name), Tally()
         self.lines: dict[tuple[str, float], int] = {}
+        self.histories: set[tuple[str, float]] = set()  # The keys of a training file's prices.
         self.findings: dict[str, Finding] = {}
         self._judged, self._lucky = 0, 0.0  # Transitions whose order can tell, and luck's share.
         with progress("Checking", None) as advance:
@@ -95,6 +101,7 @@ class _File:
                 self.tally.add(transition)
                 if (first := self.lines.setdefault(transition.key, line)) != line:
                     self.note("repeated", line, f"it repeats line {first}")
+                self.histories.update(transition.history_keys if self.split == "train" else ())
                 self._check_times(line, transition)
                 self._check_order(line, transition)
                 advance()

@@ -28,21 +28,24 @@ class Method:
     rows: dict[Key, Prediction] = field(default_factory=dict)  # Those that can be scored.
     unscored: int = 0  # With no target price.
     missing: int = 0  # With one, but with no readable answer.
+    fitted: int = 0  # Left out, since the method was fitted on their days.
 
     @classmethod
-    def of(cls, name: str, rows: Iterable[Prediction]) -> Self:
+    def of(cls, name: str, rows: Iterable[Prediction], include_fitted: bool = False) -> Self:
         method = cls(name)
         for row in rows:
             if row.true_delta is None:
                 method.unscored += 1
             elif row.pred_delta is None:
                 method.missing += 1
+            elif row.is_fitted and not include_fitted:
+                method.fitted += 1
             else:
                 method.rows[row.market_id, row.t] = row
         return method
 
 
-def read_method(file: Location) -> Method:
+def read_method(file: Location, include_fitted: bool = False) -> Method:
     lines: dict[Key, int] = {}
     rows: list[Prediction] = []
     for line, row in read_jsonl(file, Prediction):
@@ -54,7 +57,13 @@ def read_method(file: Location) -> Method:
             rows.append(row)
             continue
         raise SwmError(fault, file=file, line=line)
-    method = Method.of(rows[0].method, rows)
+    method = Method.of(rows[0].method, rows, include_fitted)
+    if method.fitted and not method.rows:
+        raise SwmError(
+            f"The method was fitted on all of these days, up to {rows[0].fitted_until}. Forecast "
+            "later records, or give --include-fitted for a score that is marked as such.",
+            file=file,
+        )
     if method.missing and not method.rows:
         raise SwmError("Every answer is missing. Forecast again, or with another model.", file=file)
     if not method.rows:
@@ -68,11 +77,11 @@ def read_method(file: Location) -> Method:
 
 
 def join_methods(
-    files: Mapping[Location, str | None], parts: Mapping[Location, Method]
+    files: Iterable[tuple[Location, str | None]], parts: Mapping[Location, Method]
 ) -> list[Method]:
-    """Each file maps to a name, or to None for its rows' own. Files of one name are joined."""
+    """Each file has a name, or None for its rows' own. Files of one name are joined."""
     methods: dict[str, Method] = {}
-    for file, name in files.items():
+    for file, name in files:
         part = parts[file]
         method = methods.setdefault(name or part.name, Method(name or part.name))
         if not method.rows.keys().isdisjoint(part.rows):
@@ -83,6 +92,7 @@ def join_methods(
             )
         method.rows |= part.rows
         method.missing += part.missing
+        method.fitted += part.fitted
     return list(methods.values())
 
 

@@ -1,40 +1,29 @@
 """What the reader of a result should know, as sentences for its `notes`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from datetime import date
 
 from swm_jax.calibration.calibration import Calibration
 from swm_jax.errors import SwmError
 from swm_jax.method.protocols import About
 from swm_jax.records import invented_world
-from swm_jax.records.candidates import Cutoff
 from swm_jax.records.forecast import Point
-from swm_jax.records.sampling import Sampling
 from swm_jax.records.types import Query
 
 INVENTED = "A model learned from invented records, so this says nothing about real markets."
+UNLEARNED = "On validation, a model did worse than before it was trained, so do not rely on it."
+WITHHELD = (
+    "The calibration was fitted on jumps, so on ordinary days its drift and its interval are "
+    "withheld. Calibrate on ordinary/valid.jsonl from `swm build`, or on a build of --days every."
+)
 
 
 def of_models(abouts: Iterable[About]) -> list[str]:
-    return [note for about in abouts for note in [INVENTED] * about.invented + [*about.notes]]
-
-
-def of_calibration(
-    calibration: Calibration | None,
-    identities: Mapping[str, str],
-    level: float,
-    cutoff: Cutoff | None = None,
-    sampling: Sampling | None = None,
-) -> list[str]:
-    if calibration is None:
-        return []
-    fitted = calibration.source.models if calibration.source else {}
-    others = [
-        f"The calibration was fitted for another {kind.replace('_', ' ')}. Calibrate again."
-        for kind, identity in identities.items()
-        if fitted and fitted.get(kind) != identity
+    return [
+        note
+        for about in abouts
+        for note in [INVENTED] * about.invented + [UNLEARNED] * about.unlearned + [*about.notes]
     ]
-    return [*others, *calibration.misfits(level, cutoff, sampling)]
 
 
 def of_what_ifs(calibration: Calibration | None, point: Point) -> list[str]:

@@ -18,7 +18,7 @@ from swm_jax.progress import progress
 from swm_jax.records.candidates import NewsPolicy
 from swm_jax.records.forecast import Point, check_reading
 from swm_jax.records.jsonl import Journal
-from swm_jax.records.predictions import POSTERIOR_METHOD, method_name, prediction_row
+from swm_jax.records.predictions import POSTERIOR_METHOD, ROWS, method_name, prediction_row
 from swm_jax.records.sampling import Sampling, SamplingTally
 from swm_jax.records.transitions import (
     has_scores,
@@ -54,12 +54,13 @@ def forecast_file(
     if posterior and (calibration or point != "mean"):
         raise SwmError("--calibration and --point need --attributor, in place of --posterior.")
     check_reading(point, level)
-    check_output(out, [local_file(file) for file in (records, calibration) if file])
+    check_output(out, ROWS, [local_file(file) for file in (records, calibration) if file])
     total, sampling = _check_records(records, posterior)
     out.parent.mkdir(parents=True, exist_ok=True)
     if posterior:  # Without the attributor and the calibration of a demo's folder.
         world_model, attributor = sources.world_model, None
     swm = SocialWorldModel.load(world_model, attributor, template, cache, calibration, settings)
+    policy = swm.own_policy(policy)
     job = (sha256(local_file(records)), swm.identities, policy, swm.calibration, point, level)
     choices = posterior, settings.memory_control, settings.base_url
 
@@ -80,11 +81,12 @@ def forecast_file(
             forecasts = swm.forecast_with_posterior(inputs, policy, advance)
         else:
             queries = (transition.query for transition in inputs)
-            method = method_name(point, calibrated=bool(swm.calibration))
+            suits = swm.calibration and not swm.calibration.other_cutoff(policy.news_cutoff)
+            method = method_name(point, calibrated=bool(suits))
             forecasts = swm.forecast_many(
                 queries, policy, advance, point=point, level=level, sampling=sampling
             )
-        origin = swm.origin(method, policy.cutoff, records)
+        origin = swm.origin(method, policy.news_cutoff, records)
         forecasts = swm.with_memory_control(past, forecasts)
         for transition, forecast in zip(hindsight, forecasts, strict=True):
             journal.append(prediction_row(transition, forecast, origin))

@@ -12,6 +12,7 @@ from swm_jax.calibration.calibration import DEFAULT_LEVEL, Calibration
 from swm_jax.errors import Location, SwmError, located
 from swm_jax.inference import caveats
 from swm_jax.method.explanations import Explanation, explain
+from swm_jax.method.knowledge import check_step, fitted_until
 from swm_jax.method.memory import with_memory_control
 from swm_jax.method.mixture import posterior_forecasts, prior_forecasts
 from swm_jax.method.protocols import (
@@ -57,7 +58,10 @@ class SocialWorldModel:
         if attributor is not None:
             self.abouts["attributor"] = about(attributor)
         self.quiet, self.memory_control = False, True
+        self.calibration_is_named = True  # And not one that merely came with the models.
         self._logged: set[str] = set()
+        if calibration:
+            calibration.check_models(self.identities)
 
     @classmethod
     def load(
@@ -79,10 +83,13 @@ class SocialWorldModel:
         the paper's method.
         """
         sources = resolve(world_model, attributor)
+        is_named = calibration is not None
         if not isinstance(calibration := calibration or sources.calibration, Calibration | None):
             calibration = Calibration.load(calibration)
         swm = cls(*load_models(sources, template, cache, settings), calibration)
-        swm.memory_control = settings.memory_control
+        swm.memory_control, swm.calibration_is_named = settings.memory_control, is_named
+        for kind, known in swm.abouts.items():
+            swm.abouts[kind] = replace(known, released=known.released or settings.released)
         return swm
 
     @property
@@ -102,15 +109,25 @@ class SocialWorldModel:
         return max(filter(None, dates), default=None)
 
     @property
-    def model_date(self) -> str:
-        dated = all(a.released and a.last_training_date for a in self.abouts.values())
-        return str(self.horizon) if dated else "unknown"
+    def is_dated(self) -> bool:
+        return all(a.released and a.last_training_date for a in self.abouts.values())
+
+    def own_policy(self, policy: NewsPolicy) -> NewsPolicy:
+        """Without a cutoff, it gets the one that the calibration or the models learned with."""
+        source = self.calibration and self.calibration.source
+        learned = [source.news_cutoff] if source else [a.news_cutoff for a in self.abouts.values()]
+        own: Cutoff = "last-price" if "last-price" in learned else "target"
+        return replace(policy, cutoff=policy.cutoff or own)
 
     def origin(self, method: str, cutoff: Cutoff, records: Location) -> Origin:
-        return Origin(method, cutoff, records, self.model_date, self.invented)
+        """What the rows from this file of records say of their method. It reads the whole file."""
+        abouts, day = self.abouts.values(), str(self.horizon) if self.is_dated else "unknown"
+        learned = fitted_until(abouts, records), any(about.unlearned for about in abouts)
+        return Origin(method, cutoff, records, day, self.invented, *learned)
 
     def check(self, query: Query) -> None:
-        """Refuses, without running a model, a state that leaves no room for news."""
+        """Refuses, without running a model, a wrong step or a state with no room for news."""
+        self._check_step(query)
         for model in self.models:
             if isinstance(model, Limited):
                 model.check(query)
@@ -190,12 +207,16 @@ class SocialWorldModel:
     ) -> Iterator[Forecast]:
         """One forecast for each query, in order, streamed. `sampling` is how they were picked."""
         check_reading(point, level)
-        notes = caveats.of_calibration(
-            self.calibration, self.identities, level, policy.cutoff, sampling
-        )
+        policy, calibration = self.own_policy(policy), self.calibration
+        notes = list(calibration.misfits(level, sampling)) if calibration else []
+        if calibration and (why := calibration.other_cutoff(policy.news_cutoff)):
+            if self.calibration_is_named:
+                raise SwmError(why, field="calibration")
+            calibration, notes = None, [f"The calibration is left out. {why}"]
+        on_jumps = sampling is not None and sampling.favours_jumps
         inputs, again = tee(queries)
         finished = (
-            self._finish(query, forecast, point, level).noting(*notes)
+            _finish(calibration, query, forecast, point, level, on_jumps).noting(*notes)
             for forecast, query in zip(self._prior(inputs, policy), again, strict=True)
         )
         return self._with_notes(finished, advance)
@@ -214,7 +235,14 @@ class SocialWorldModel:
         """Last price + Σ π·μ. The teacher saw the target, so this cannot be done in advance."""
         if self.calibration:
             raise SwmError("A calibration is for an attributor's weights, not the posterior's.")
-        return self._with_notes(posterior_forecasts(self.world_model, transitions, policy), advance)
+
+        def checked() -> Iterator[Transition]:
+            for transition in transitions:
+                self._check_step(transition.query)
+                yield transition
+
+        forecasts = posterior_forecasts(self.world_model, checked(), self.own_policy(policy))
+        return self._with_notes(forecasts, advance)
 
     def with_memory_control(
         self, transitions: Iterable[Transition], forecasts: Iterable[Forecast]
@@ -228,27 +256,33 @@ class SocialWorldModel:
     def _prior(self, queries: Iterable[Query], policy: NewsPolicy) -> Iterator[Forecast]:
         if self.attributor is None:
             raise SwmError("Weighing news needs an attributor. Load one with the world model.")
-        return prior_forecasts(self.world_model, self.attributor, queries, policy)
+        checked = map(self._check_step, queries)
+        return prior_forecasts(self.world_model, self.attributor, checked, self.own_policy(policy))
 
-    def _finish(self, query: Query, forecast: Forecast, point: Point, level: float) -> Forecast:
-        """The paper's forecast is the mixture's mean, so that one passes unchanged."""
-        if forecast.unreadable:
-            return forecast
+    def _check_step(self, query: Query) -> Query:
+        for known in self.abouts.values():
+            if known.longest_step:
+                check_step(query, "the model", known.longest_step)
         if self.calibration:
-            return self.calibration.apply(query.state.history, forecast, point, level)
-        return forecast if point == "mean" else replace(forecast, raw_delta=forecast.mixture()[1])
+            step = self.calibration.source.step if self.calibration.source else 1
+            check_step(query, "the calibration", step, step)
+        return query
 
     def _simulator(self, asked: Sequence[State], point: Point, level: float) -> Simulator:
         check_reading(point, level)
-        for state in asked if self.invented else ():
-            caveats.check_invented_market(state.question)
+        for state in asked:
+            self._check_step(Query.of(state, ()))
+            if self.invented:
+                caveats.check_invented_market(state.question)
         notes = caveats.of_models(self.abouts.values())
-        notes += caveats.of_calibration(self.calibration, self.identities, level)
+        notes += self.calibration.misfits(level) if self.calibration else []
         notes += caveats.of_what_ifs(self.calibration, point)
 
         def finish(query: Query, forecast: Forecast) -> Forecast:
             strange = caveats.of_strange_headlines(query) if self.invented else []
-            forecast = self._finish(query, forecast, point, level).noting(*strange, *notes)
+            # A day with a cause is like a jump, and a day with no news is an ordinary one.
+            forecast = _finish(self.calibration, query, forecast, point, level, bool(query.news))
+            forecast = forecast.noting(*strange, *notes)
             self._log(forecast.notes)
             return forecast
 
@@ -276,3 +310,21 @@ class SocialWorldModel:
             if note not in self._logged:
                 self._logged.add(note)
                 log.warning("%s", note)
+
+
+def _finish(
+    calibration: Calibration | None,
+    query: Query,
+    forecast: Forecast,
+    point: Point,
+    level: float,
+    on_jumps: bool,
+) -> Forecast:
+    """The paper's forecast is the mixture's mean, so that one passes unchanged."""
+    if forecast.unreadable:
+        return forecast
+    if calibration is None:
+        return forecast if point == "mean" else replace(forecast, raw_delta=forecast.mixture()[1])
+    if calibration.favours_jumps and not on_jumps:
+        return calibration.news_alone(query.state.history, forecast, point).noting(caveats.WITHHELD)
+    return calibration.apply(query.state.history, forecast, point, level)

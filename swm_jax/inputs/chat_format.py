@@ -27,6 +27,10 @@ class ChatFormat:
         chat = _render(folder)
         self._space = "" if chat else " "
         before, _, after = (chat or f"{_MESSAGE}\nAnswer:").partition(_MESSAGE)
+        # A model that always thinks would otherwise give us the first word of its reasoning.
+        self.closes_thinking = after.rstrip().endswith("<think>")
+        if self.closes_thinking:
+            after = after.rstrip() + "\n\n</think>\n\n"
         # A template writes any start token itself. Without one, the tokenizer does.
         self._before = stock.encode(before, add_special_tokens=not chat).ids
         self._after = stock.encode(after, add_special_tokens=False).ids

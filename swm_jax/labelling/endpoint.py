@@ -10,7 +10,7 @@ from swm_jax.labelling import prompts, replies
 from swm_jax.labelling.teacher import Report, Task
 from swm_jax.net.asking import Ask, Asker
 from swm_jax.net.cache import Answer, AnswerCache
-from swm_jax.net.chat import ChatClient, ChatRequest, request_key
+from swm_jax.net.chat import ChatClient, ChatRequest, request_key, server_name
 from swm_jax.net.http import HttpPolicy
 from swm_jax.records.types import Transition
 
@@ -31,6 +31,7 @@ class EndpointTeacher:
 
     def __post_init__(self) -> None:
         self.prompt_version = prompts.JOINT_VERSION if self.joint else prompts.ITEM_VERSION
+        self.server = server_name(self.base_url)
         self.tokens: Counter[str] = Counter()
 
     def tasks(self, transition: Transition, wanted: Sequence[int]) -> list[Task]:

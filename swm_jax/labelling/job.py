@@ -6,7 +6,7 @@ the output from the cache. So the output never depends on the order or the numbe
 
 import logging
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -14,16 +14,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 from swm_jax.errors import Location, SwmError, located
-from swm_jax.files import locked, set_aside
+from swm_jax.files import check_output, locked, set_aside
 from swm_jax.hub import local_file
 from swm_jax.labelling.agreement import Profile
+from swm_jax.labelling.earlier import Earlier, labelled_records
 from swm_jax.labelling.scored import given_scores, with_scores
 from swm_jax.labelling.teacher import Task, Teacher
 from swm_jax.net.cache import CACHE_NAME, AnswerCache
 from swm_jax.net.chat import estimated_tokens
 from swm_jax.net.http import Failure
 from swm_jax.progress import progress
-from swm_jax.records.transitions import numbered_transitions, read_transitions, write_transitions
+from swm_jax.records.transitions import numbered_transitions, write_transitions
 from swm_jax.records.types import Transition
 
 log = logging.getLogger(__name__)
@@ -71,8 +72,13 @@ class LabelJob:
         cache: Path | None = None,
         limit: int | None = None,
         overwrite: bool = False,
+        any_server: bool = False,
     ) -> None:
-        """`limit` counts the transitions that need a score. `overwrite` asks for every score."""
+        """`limit` counts the transitions that need a score. `overwrite` asks for every score.
+
+        With `any_server`, what another server answered for this teacher's name is reused.
+        """
+        self._server = teacher.server, any_server or not teacher.server
         self.records, self.teacher, self.limit, self.overwrite = records, teacher, limit, overwrite
         self.out = out or _beside(records)
         self.cache = cache or self.out.parent / CACHE_NAME
@@ -81,11 +87,14 @@ class LabelJob:
             raise SwmError(
                 "This is a folder, the input or a cache. Name a new file.", file=self.out
             )
+        check_output(self.out, labelled_records(local_file(records)))
 
     def plan(self, estimate_tokens: bool = True) -> Plan:
         """Checks the whole file. Sends nothing and writes nothing."""
         plan = Plan()
-        with closing(AnswerCache(self.cache if self.cache.exists() else None)) as cache:
+        with closing(
+            AnswerCache(self.cache if self.cache.exists() else None, *self._server)
+        ) as cache:
             for _, tasks, allowed in self._work():
                 plan.transitions += 1
                 for task in {task.key: task for task in tasks if allowed}.values():
@@ -104,8 +113,8 @@ class LabelJob:
         """
         summary = Summary(self.plan(estimate_tokens=False))
         self.cache.parent.mkdir(parents=True, exist_ok=True)
-        with locked(self.out), closing(AnswerCache(self.cache)) as cache:
-            keep_old = self._holds_other_scores(cache)
+        with locked(self.out), closing(AnswerCache(self.cache, *self._server)) as cache:
+            earlier = Earlier(self.out, self._again(cache))
             try:
                 if summary.plan.requests:
                     self._ask(cache, summary)
@@ -113,22 +122,13 @@ class LabelJob:
                 if not (summary.answered or summary.failures or summary.plan.cached):
                     raise
                 summary.stopped_by = error
-            if keep_old:
+            if earlier.would_be_lost:
                 log.warning(
-                    "The earlier output has other scores. It is now %s.", set_aside(self.out)
+                    "The earlier output has other scores or records. It is now %s.",
+                    set_aside(self.out),
                 )
-            write_transitions(self.out, self._labelled(cache, summary))
+            write_transitions(self.out, self._labelled(cache, summary, earlier))
         return summary
-
-    def _holds_other_scores(self, cache: AnswerCache) -> bool:
-        """Whether the output has more than the input and the cache can give it again."""
-        if not self.out.exists():
-            return False
-        try:
-            earlier = _count_scores(read_transitions(self.out))
-        except SwmError:
-            return self.out.stat().st_size > 0
-        return earlier > _count_scores(self._labelled(cache, Summary(Plan())))
 
     def _work(self) -> Iterator[_Work]:
         needy = 0
@@ -160,19 +160,31 @@ class LabelJob:
             tasks = (task for work in self._work() if work.allowed for task in work.tasks)
             self.teacher.answer(tasks, cache, report)
 
-    def _labelled(self, cache: AnswerCache, summary: Summary) -> Iterator[Transition]:
-        for transition, tasks, allowed in self._work():
-            answers = [(task, answer) for task in tasks if (answer := cache.get(task.key))]
-            transition = with_scores(transition, self.teacher, answers, self.overwrite)
+    def _from_cache(self, cache: AnswerCache, work: _Work) -> Transition:
+        answers = [(task, answer) for task in work.tasks if (answer := cache.get(task.key))]
+        return with_scores(work.transition, self.teacher, answers, self.overwrite)
+
+    def _again(self, cache: AnswerCache) -> Iterator[tuple[Transition, dict[int, set[float]]]]:
+        """Each transition as the cache would label it, and every cached score of each item."""
+        for work in self._work():
+            answered = defaultdict(set)
+            for task in work.tasks:
+                for answer in cache.from_all_servers(task.key):
+                    for i, score in zip(task.items, self.teacher.scores(answer)[0], strict=True):
+                        answered[i].add(score)
+            yield self._from_cache(cache, work), answered
+
+    def _labelled(
+        self, cache: AnswerCache, summary: Summary, earlier: Earlier
+    ) -> Iterator[Transition]:
+        for work in self._work():
+            _, tasks, allowed = work
+            transition = earlier.corrected(self._from_cache(cache, work))
             if missing := sum(entry.score is None for entry in transition.attributions or ()):
                 reason = NO_TARGET if not tasks else UNANSWERED if allowed else BEYOND_LIMIT
                 summary.missing[reason] += missing
             summary.profile.add(transition.scores)
             yield transition
-
-
-def _count_scores(transitions: Iterator[Transition]) -> int:
-    return sum(entry.score is not None for t in transitions for entry in t.attributions or ())
 
 
 def _beside(records: Location) -> Path:

@@ -20,6 +20,7 @@ PROMPTS_PER_DEVICE = 128  # Packed together.
 
 class LocalTeacher:
     prompt_version = prompts.YES_NO_VERSION
+    server = ""
 
     def __init__(self, model: Location, threshold: float = 0.5) -> None:
         """A probability under `threshold` becomes 0. Otherwise no transition would be null."""
@@ -31,8 +32,10 @@ class LocalTeacher:
 
     def tasks(self, transition: Transition, wanted: Sequence[int]) -> list[Task]:
         texts = prompts.yes_no_prompts(transition, wanted)
+        # Answers that were read inside the open tag are not to be reused.
+        closed = ["</think>"] * self._format.closes_thinking
         return [
-            Task(cache_key(self._model.identity, text), text, (i,))
+            Task(cache_key(self._model.identity, text, *closed), text, (i,))
             for i, text in zip(wanted, texts, strict=True)
         ]
 

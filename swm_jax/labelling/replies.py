@@ -25,12 +25,12 @@ def read_item(text: str) -> list[float]:
     # Quotes, tags and braces suggest that the words are the article's, or a cut object's.
     if prose and text.lower().count("score") == 1 and not re.search(r'["<{]', text):
         return [_fraction(int(prose[1]))]
-    content = read_json(text)
+    content = read_json(text, "score")
     return [_fraction(content.get("score") if isinstance(content, dict) else content)]
 
 
 def read_joint(text: str, count: int) -> list[float]:
-    content = read_json(text)
+    content = read_json(text, "scores")
     scores = content.get("scores") if isinstance(content, dict) else None
     if isinstance(scores, dict) and set(scores) == set(_ids(count)):
         scores = [scores[number] for number in _ids(count)]

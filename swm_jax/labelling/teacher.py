@@ -21,6 +21,7 @@ class Task(NamedTuple):
 class Teacher(Protocol):
     name: str
     prompt_version: str
+    server: str  # As the cache knows it. Empty if there is none.
 
     @property
     def tokens(self) -> Mapping[str, int]:

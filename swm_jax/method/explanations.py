@@ -60,7 +60,7 @@ def explain(transition: Transition, forecast: Forecast) -> Explanation:
             None if scores is None else scores[i],
             item.reason,
         )
-        for i, item in enumerate(forecast.news)
+        for i, item in enumerate(forecast.shown_news)
     ]
     news.sort(key=lambda item: (-item.weight, item.title))
     fitting = sum(item.weight for item in news if item.fits)

@@ -11,6 +11,7 @@ from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
+from swm_jax.records.candidates import Cutoff
 from swm_jax.records.types import Query
 
 
@@ -22,6 +23,10 @@ class About:
     identity: str = ""  # Changes whenever its answers would. By default, the name.
     released: date | None = None  # Of the pretrained model in it.
     last_training_date: date | None = None  # The latest target that it was fitted or chosen on.
+    fitted_until: date | None = None  # It may have learned the targets up to this day by heart.
+    news_cutoff: Cutoff | None = None  # That it learned with.
+    longest_step: float | None = None  # In days, from one price to the next. None suits any.
+    unlearned: bool = False  # On validation it did worse than before it was trained.
     data_sha256: Mapping[str, Sequence[str]] = field(default_factory=dict)
     invented: bool = False  # It learned from the demo's invented records.
     max_items: int | None = None  # A slow world model reads only a forecast's heaviest items.

@@ -48,7 +48,7 @@ class Simulation:
     expect: str | None  # The direction and strength of the expected move, in words.
     expected_price: float | None  # weight × price + (1 − weight) × the price with no news.
     weight: float | None  # The attributor's weight for this news against no news.
-    effect: float  # The price change, beyond any drift.
+    effect: float  # The price change, beyond any drift. It stops where the price reaches 0 or 1.
     price: float  # The last price plus the drift and the effect, kept within 0 to 1.
     range: tuple[float, float] | None = None  # At 80%, from a model that knows size only roughly.
     outlook: Outlook | None = None
@@ -136,7 +136,7 @@ class Simulator(NamedTuple):
             query, caused.checked(f"the headline {news[0][:80]!r}" if news else "")
         )
         drift = caused.outlook.drift if caused.outlook else 0
-        quiet = clip_price(caused.before_price + drift)
+        quiet = self.finish(query.only(()), Forecast(query.t, caused.before_price, 0)).price
         expected = weight * caused.price + (1 - weight) * quiet
         main = max(caused.news, key=lambda item: item.weight, default=None)
         return Step(
@@ -146,7 +146,7 @@ class Simulator(NamedTuple):
             expected_price=expected if self.attributor else None,
             weight=weight if self.attributor and news else None,
             shares=tuple(item.weight for item in caused.news),
-            effect=caused.raw_delta - drift,
+            effect=caused.price - clip_price(caused.before_price + drift),
             price=caused.price,
             range=None if caused.outlook else _widest(caused),
             outlook=caused.outlook,

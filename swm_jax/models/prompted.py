@@ -4,7 +4,6 @@ One request gives each item's weight, the price if it is the cause, and a reason
 """
 
 import math
-import os
 from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import Any
@@ -18,7 +17,14 @@ from swm_jax.models.backbones import RELEASE_DATES
 from swm_jax.models.settings import ModelSettings
 from swm_jax.net.asking import Ask, Asker
 from swm_jax.net.cache import cache_key
-from swm_jax.net.chat import ChatClient, ChatRequest, Unreadable, estimated_tokens, request_key
+from swm_jax.net.chat import (
+    ChatClient,
+    ChatRequest,
+    Unreadable,
+    estimated_tokens,
+    request_key,
+    server_name,
+)
 from swm_jax.net.http import HttpPolicy
 from swm_jax.net.replies import read_json, strict_object
 from swm_jax.records.fields import plain
@@ -50,18 +56,17 @@ class PromptedModel:
         if not model.strip():
             raise SwmError(f"Write {PREFIX}NAME, with the name that its server gives the model.")
         self._model, self._settings = model, settings
-        address = settings.base_url or os.environ.get("OPENAI_BASE_URL")
-        if not (address or settings.dry_run):
+        server = server_name(settings.base_url)
+        if not (server or settings.dry_run):
             raise SwmError(
                 f"{PREFIX}{model} needs its server's address, such as http://127.0.0.1:8000/v1. "
                 "Give it here or in OPENAI_BASE_URL. Any key goes in OPENAI_API_KEY.",
                 field="--base-url",
             )
         policy = HttpPolicy(settings.timeout, settings.retries, settings.requests_per_minute)
-        self._client = ChatClient(model, address, policy, settings.max_tokens) if address else None
-        # Two servers may give one name to different models.
-        self._key_name = f"{model} at {self._client and self._client.address}"
-        self._cache = settings.open_cache()
+        reach = settings.base_url, policy, settings.max_tokens
+        self._client = ChatClient(model, *reach) if server else None
+        self._cache = settings.open_cache(server)
 
     @cached_property
     def about(self) -> About:
@@ -114,7 +119,7 @@ class PromptedModel:
         """None for each that is missing."""
         if dry_run := self._settings.dry_run:
             for ask in asks:
-                if self._cache.get(key := request_key(self._key_name, ask.request)):
+                if self._cache.get(key := request_key(self._model, ask.request)):
                     dry_run.cached.add(key)
                 elif key not in dry_run.requests:
                     dry_run.requests.add(key)
@@ -123,17 +128,17 @@ class PromptedModel:
         else:
             assert self._client is not None
             limits = self._settings.concurrency, self._settings.max_failures
-            Asker(self._client, self._cache, *limits, self._key_name).ask_or_miss(asks)
+            Asker(self._client, self._cache, *limits).ask_or_miss(asks)
         return list(map(self._recall, asks))
 
     def _recall(self, ask: Ask) -> Any:
-        answer = self._cache.get(request_key(self._key_name, ask.request))
+        answer = self._cache.get(request_key(self._model, ask.request))
         return answer and answer.value
 
 
 def read_weighing(text: str, count: int) -> dict[str, list]:
     """The weights need not add up to 100, since only their ratios count."""
-    content = read_json(text)
+    content = read_json(text, "items")
     try:
         items = [content["items"][str(number)] for number in range(1, count + 1)]
         prices, reasons = ([item[key] for item in items] for key in ("price", "reason"))

@@ -23,11 +23,12 @@ class DryRun:
 
 @dataclass(frozen=True)
 class ModelSettings:
-    """`cache` serves `zero-shot` and `llm:` models. The rest are for `llm:` alone."""
+    """`cache` serves `zero-shot` and `llm:` models. From `base_url` on, they are for `llm:`."""
 
     cache: Location | None = None  # By default, a file in the user's cache folder.
+    released: date | None = None  # Of any pretrained model whose date is not known.
     base_url: str | None = None  # By default OPENAI_BASE_URL.
-    released: date | None = None  # The last day that the model may know of.
+    any_server: bool = False  # Reuse what another server answered for a model of this name.
     memory_control: bool = True  # On a day that can be scored, also ask without the news.
     max_tokens: int | None = None
     concurrency: int = 8
@@ -37,11 +38,11 @@ class ModelSettings:
     requests_per_minute: float = 0
     dry_run: DryRun | None = None  # With one, nothing is sent, and all answers are placeholders.
 
-    def open_cache(self) -> AnswerCache:
+    def open_cache(self, server: str = "") -> AnswerCache:
         """With no folder to write in, answers last only as long as the process."""
         folder = usable_cache(ANSWERS)
         file = self.cache or (folder and folder / "answers.sqlite")
         if not file:
             return AnswerCache(None)
         (path := Path(file).expanduser()).parent.mkdir(parents=True, exist_ok=True)
-        return AnswerCache(path)
+        return AnswerCache(path, server, self.any_server)

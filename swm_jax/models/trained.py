@@ -48,13 +48,16 @@ class TrainedModel:
     def about(self) -> About:
         # The identity is of the weights and the wording, wherever the folder lies.
         card, template = self.card, self.encoder.format.template
+        identity = cache_key(self.folder.fingerprint(), card.identity_json(), template)
         return About(
             name=str(self.folder.source),
-            identity=cache_key(self.folder.fingerprint(), card.model_dump_json(), template).hex()[
-                :16
-            ],
+            identity=identity.hex()[:16],
             released=card.backbone_released,
             last_training_date=card.last_training_date,
+            fitted_until=card.fitted_until or card.last_training_date,
+            news_cutoff=card.news_cutoff,
+            longest_step=card.longest_step,
+            unlearned=card.unlearned,
             data_sha256=card.data_sha256,
             invented=card.teachers == (INVENTED,),
         )

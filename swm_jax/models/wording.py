@@ -1,12 +1,11 @@
 """The parts of a query, in the words that prompted and tuned language models read."""
 
-import json
 import re
 from collections.abc import Sequence
 
 from swm_jax.net.asking import Ask
 from swm_jax.net.chat import ChatRequest, Unreadable
-from swm_jax.net.replies import strict_object
+from swm_jax.net.replies import read_json, strict_object
 from swm_jax.records.quoting import minute, published, quoted
 from swm_jax.records.sampling import WINDOW
 from swm_jax.records.types import NewsItem, Query
@@ -48,12 +47,9 @@ def ask_price(context: str, think: bool = False) -> Ask:
 
 
 def read_price(text: str) -> float:
-    """From a bare number, or the object that ends the reply. No scale is guessed."""
+    """From a bare number, the object that ends the reply, or its only one."""
     ending = re.search(r"(\{[^{}]*\})[\s`]*\Z", text)
-    try:
-        content = json.loads(ending[1] if ending else text)
-    except (ValueError, RecursionError):
-        content = None
+    content = read_json(ending[1] if ending else text, "price")
     price = content.get("price") if isinstance(content, dict) else content
     if type(price) not in (int, float) or not 0 <= price <= 1:  # type: ignore[operator]
         raise Unreadable("a reply that is not a price from 0 to 1")

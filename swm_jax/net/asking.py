@@ -8,15 +8,15 @@ from queue import SimpleQueue
 from typing import Any, NamedTuple
 
 from swm_jax.errors import SwmError
-from swm_jax.net.cache import Answer, AnswerCache
-from swm_jax.net.chat import ChatClient, ChatRequest, Unreadable, request_key
+from swm_jax.net.cache import Answer, AnswerCache, cache_key
+from swm_jax.net.chat import ChatClient, ChatRequest, CutShort, Unreadable, request_key
 from swm_jax.net.http import Failure, Rejected
 from swm_jax.net.refusals import TooLong
 from swm_jax.progress import progress
 
 log = logging.getLogger(__name__)
 
-READ_ATTEMPTS = 3  # Each is paid for, and at temperature 0 they seldom differ.
+READ_ATTEMPTS = 3  # Each is paid for, so they are made only while the replies differ.
 
 
 class Ask(NamedTuple):
@@ -37,10 +37,9 @@ class Asker:
         cache: AnswerCache,
         concurrency: int,
         max_failures: int,
-        name: str = "",
     ) -> None:
-        """Answers are cached under `name`, which by default is the model's."""
-        self._client, self._cache, self._name = client, cache, name or client.model
+        self._client, self._cache, self._repeats_itself = client, cache, False
+        client.thinks |= bool(cache.get(cache_key(client.model, "thinks")))
         self._concurrency, self._max_failures = concurrency, max_failures
         self._todo: SimpleQueue[_Job | None] = SimpleQueue()
         self._done: SimpleQueue[tuple[bytes, Exception | None]] = SimpleQueue()
@@ -80,7 +79,7 @@ class Asker:
             width = 1  # The first goes alone, so that a wrong key or parameter is sent but once.
             cached = False
             for ask in asks:
-                key = request_key(self._name, ask.request)
+                key = request_key(self._client.model, ask.request)
                 if key in self._pending:
                     continue
                 follows_an_answer, cached = cached, self._cache.get(key) is not None
@@ -112,7 +111,7 @@ class Asker:
     def _work(self) -> None:
         for job in iter(self._todo.get, None):
             try:
-                self._cache.put(job.key, self._answer(job.ask))
+                self._cache.put(job.key, self._answer(job.key, job.ask))
                 self._finish(job, None)
             except Failure as failure:
                 self._finish(job, failure)
@@ -141,15 +140,37 @@ class Asker:
         self._done.put((b"", error))
         self._client.http.stopped.set()
 
-    def _answer(self, ask: Ask) -> Answer:
-        attempts = min(READ_ATTEMPTS, self._client.http.policy.retries + 1)
+    def _answer(self, key: bytes, ask: Ask) -> Answer:
+        attempts, unread = min(READ_ATTEMPTS, self._client.http.policy.retries + 1), []
         while True:
+            text = None
             try:
-                text, settings = self._client.complete(ask.request)
+                text, settings = self._complete(key, ask.request)
                 return Answer(ask.read(text), settings)
+            except CutShort:
+                raise
             except Unreadable:
-                if not (attempts := attempts - 1):
+                self._repeats_itself |= text in unread
+                unread.append(text)
+                if self._repeats_itself or len(unread) == attempts:
                     raise
+
+    def _complete(self, key: bytes, request: ChatRequest) -> tuple[str, dict[str, Any]]:
+        """A model that thinks unasked gets room for it. No budget is tried twice on one request."""
+        client = self._client
+        if self._cache.get(cache_key(key.hex(), "cut at", budget := client.budget(request))):
+            raise CutShort(budget)
+        try:
+            return client.complete(request)
+        except CutShort as cut:
+            if cut.budget >= client.budget(request, thinks=True):
+                self._cache.put(cache_key(key.hex(), "cut at", cut.budget), Answer(True, {}))
+                raise
+        if not client.thinks:
+            client.thinks = True
+            log.info("A reply was cut short, so every request now has room for thinking.")
+            self._cache.put(cache_key(client.model, "thinks"), Answer(True, {}))
+        return self._complete(key, request)
 
 
 def _is_the_models(failure: Failure) -> bool:

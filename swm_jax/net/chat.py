@@ -6,6 +6,7 @@ import os
 import re
 import threading
 from collections import Counter
+from itertools import combinations
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel, Field, ValidationError
@@ -15,12 +16,21 @@ from swm_jax.errors import SwmError
 from swm_jax.net.access import read_key, shown, web_address
 from swm_jax.net.cache import cache_key
 from swm_jax.net.http import Failure, Http, HttpPolicy, Rejected, Reply, Transient, Unreachable
-from swm_jax.net.refusals import Refusal
+from swm_jax.net.refusals import Refusal, Unexplained
 
 log = logging.getLogger(__name__)
 
-OPENAI_URL = "https://api.openai.com/v1"
 REASONING_TOKENS = 4096  # Added to the budget of a model that counts hidden reasoning in it.
+MAX_FAILED_SEARCHES = 3  # For a refused option. After so many, the fault is in the prompts.
+# What a server may refuse, with the likeliest first.
+OPTIONS = (
+    "chat_template_kwargs",
+    "reasoning_effort",
+    "response_format",
+    "temperature",
+    "max_tokens",
+)
+FINISHED_BADLY = ("error", "abort", "insufficient_system_resource")
 
 # What we ask of every server. Each has its own switch for thinking, so both are sent.
 SETTINGS = {
@@ -47,6 +57,12 @@ class ChatRequest(NamedTuple):
 
 class Unreadable(Failure):
     """The model replied, at a cost, but with no usable answer."""
+
+
+class CutShort(Unreadable):
+    def __init__(self, budget: int) -> None:
+        super().__init__("a reply cut short by the token budget: raise --max-tokens")
+        self.budget = budget
 
 
 class _Piece(BaseModel):
@@ -80,8 +96,14 @@ class _Completion(BaseModel):
 
 
 def request_key(model: str, request: ChatRequest) -> bytes:
-    """Leaves out the address and the token budget, which do not change a finished answer."""
+    """Leaves out the token budget, which does not change a finished answer."""
     return cache_key(model, request.prompt, request.schema, request.settings)
+
+
+def server_name(base_url: str | None) -> str:
+    """As the cache knows it. Empty if no address is given, here or in OPENAI_BASE_URL."""
+    address = base_url or os.environ.get("OPENAI_BASE_URL")
+    return shown(_chat_url(address)) if address else ""
 
 
 def estimated_tokens(prompt: str) -> int:
@@ -100,12 +122,14 @@ class ChatClient:
         """The key comes from OPENAI_API_KEY, and the default address from OPENAI_BASE_URL."""
         self.model, self.max_tokens = model, max_tokens
         self._key = read_key("OPENAI_API_KEY")
-        url = _chat_url(base_url or os.environ.get("OPENAI_BASE_URL") or (self._key and OPENAI_URL))
+        url = _chat_url(base_url or os.environ.get("OPENAI_BASE_URL") or "")
         self._url, self.address = url.url, shown(url)
         secret_headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
         self.http = Http(policy or HttpPolicy(), secret_headers)
         self.tokens: Counter[str] = Counter()  # "input" and "output", as the server reports them.
+        self.thinks = False  # Whether the model must be given room to think, though not asked to.
         self._refused: set[str] = set()
+        self._failed_searches = 0
         self._reached = self._completed = False
         self._lock = threading.Lock()
 
@@ -114,51 +138,61 @@ class ChatClient:
 
         Raises `Failure` if this request failed, and `SwmError` if all others would too.
         """
-        refused: list[str] = []
         try:
-            completion, settings = self.http.with_retries(lambda: self._post(request, refused))
+            completion, settings = self.http.with_retries(lambda: self._post(request))
         except Unreachable as error:
             raise SwmError(
                 f"The server has gone ({error.detail}). Start it, and run the same command again.",
                 file=self.address,
             ) from None
         with self._lock:
-            # Only now is it sure that the parameters were at fault, and not the prompt.
-            for name in sorted(set(refused) - self._refused):
-                instead = "max_completion_tokens" if name == "max_tokens" else "its default"
-                log.info("The server refuses %s, so it gets %s.", name, instead)
-                self._refused.add(name)
             usage = completion.usage or _Usage()
             self.tokens.update(input=usage.prompt_tokens or 0, output=usage.completion_tokens or 0)
         if "response_format" in settings:
             settings["response_format"] = "json_schema"
-        return _answer(completion.choices[0]), settings
+        budget = settings.get("max_tokens") or settings["max_completion_tokens"]
+        return _answer(completion.choices[0], budget), settings
 
-    def _post(self, request: ChatRequest, refused: list[str]) -> tuple[_Completion, dict[str, Any]]:
+    def budget(self, request: ChatRequest, thinks: bool = False) -> int:
+        thinks = thinks or self.thinks or request.think or "max_tokens" in self._refused
+        return self.max_tokens or request.answer_tokens + REASONING_TOKENS * thinks
+
+    def _post(self, request: ChatRequest) -> tuple[_Completion, dict[str, Any]]:
+        """Finds the fewest options to leave out by trying, since a refusal costs nothing."""
         messages = [{"role": "user", "content": request.prompt}]
-        while True:
-            settings = self._settings(request, refused)
+        sent = [name for name in OPTIONS if name in self._settings(request, ())]
+        most = len(sent) if self._failed_searches < MAX_FAILED_SEARCHES else 0
+        refusals = []
+        for left_out in (some for n in range(most + 1) for some in combinations(sent, n)):
+            settings = self._settings(request, left_out)
             reply = self._send({"model": self.model, "messages": messages, **settings})
             content = _json(reply)
             if reply.status == 200 and not _holds_error(content):
+                self._learn(left_out)
                 return self._completion(reply, content), settings
             refusal = Refusal.of(reply, content, self._key)
-            name = refusal.refused_parameter(settings.keys() - {"max_completion_tokens"})
-            if name is None:
-                raise refusal.error(self.address)
-            refused.append(name)
+            refusals.append(refusal.error(self.address))
+            if not isinstance(refusals[-1], Unexplained):
+                raise refusals[-1]
+        self._failed_searches += 1
+        raise refusals[0]
 
-    def _settings(self, request: ChatRequest, newly_refused: list[str]) -> dict[str, Any]:
-        budget = request.answer_tokens + REASONING_TOKENS * request.think
-        settings = request.settings | {"max_tokens": self.max_tokens or budget}
+    def _learn(self, refused: tuple[str, ...]) -> None:
+        with self._lock:
+            for name in sorted(set(refused) - self._refused):
+                instead = "max_completion_tokens" if name == "max_tokens" else "its default"
+                log.info("The server refuses %s, so it gets %s.", name, instead)
+            self._refused = self._refused.union(refused)
+
+    def _settings(self, request: ChatRequest, left_out: tuple[str, ...]) -> dict[str, Any]:
+        refused = self._refused.union(left_out)
+        # Reasoning models refuse the older name, and may be unable to stop thinking.
+        reasons = "max_tokens" in refused
+        limit = "max_completion_tokens" if reasons else "max_tokens"
+        settings = request.settings | {limit: self.budget(request, reasons)}
         if request.schema:
             schema = {"name": "answer", "strict": True, "schema": request.schema}
             settings["response_format"] = {"type": "json_schema", "json_schema": schema}
-        with self._lock:
-            refused = self._refused.union(newly_refused)
-        if "max_tokens" in refused:  # Reasoning models do, and may be unable to stop thinking.
-            budget = self.max_tokens or request.answer_tokens + REASONING_TOKENS
-            settings["max_completion_tokens"] = budget
         return {name: value for name, value in settings.items() if name not in refused}
 
     def _send(self, body: dict[str, Any]) -> Reply:
@@ -186,16 +220,16 @@ class ChatClient:
                 file=self.address,
             ) from None
         self._completed = True
-        if completion.choices[0].finish_reason in ("error", "abort"):
+        if completion.choices[0].finish_reason in FINISHED_BADLY:
             raise Transient("a model that failed midway")
         return completion
 
 
-def _answer(choice: _Choice) -> str:
+def _answer(choice: _Choice, budget: int) -> str:
     # A chat template may have written the opening tag itself.
     text = choice.message.text.rpartition("</think>")[2].strip()
     if choice.finish_reason == "length" or "<think>" in text:
-        raise Unreadable("a reply cut short by the token budget: raise --max-tokens")
+        raise CutShort(budget)
     if choice.finish_reason == "content_filter":
         raise Rejected("the server's content filter")
     if not text:

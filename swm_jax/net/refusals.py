@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -15,10 +14,11 @@ _BILLING = "insufficient_quota|credit.balance|spend_limit_exceeded|billing_(hard
 _TOO_LONG = "context.(length|size|window)|prompt is too long"
 _FILTERED = "content.(filter|policy)|moderation|flagged"
 _BAD_KEY = "(invalid|incorrect).api.key|api.key.(not.valid|invalid)"
-_BAD_MODEL = r"model.{0,200}(not.found|does not exist)|(invalid|unknown|not a valid).model"
+_BAD_MODEL = r"model\W*\S*\W*(not.found|does not exist)|(invalid|unknown|not a valid).model"
 
-# Other words by which an error may name a parameter.
-_ALIASES = {"response_format": "json_schema", "chat_template_kwargs": "enable_thinking"}
+
+class Unexplained(Failure):
+    """The server refuses something in the request, which may be one of our options."""
 
 
 class TooLong(Rejected):
@@ -49,14 +49,6 @@ class Refusal:
             status = error["code"] if isinstance(error.get("code"), int) else 500
         return cls(status, reply.retry_after, plain(message[:300]), text)
 
-    def refused_parameter(self, sent: Iterable[str]) -> str | None:
-        """The first of `sent` that the error names, since some go on to echo the whole request."""
-        if self.status not in (400, 422) or self._says(f"{_TOO_LONG}|{_FILTERED}"):
-            return None
-        found = {name: re.search(f"{name}|{_ALIASES.get(name, name)}", self.text) for name in sent}
-        places = {name: match.start() for name, match in found.items() if match}
-        return min(places, key=places.__getitem__, default=None)
-
     def error(self, address: str) -> Failure | SwmError:
         """An `SwmError` if no other request would fare better."""
         status = self.status
@@ -75,7 +67,9 @@ class Refusal:
         elif status in (404, 405) or 300 <= status < 400:
             cause = "Nothing answers here. Check --base-url, which often ends in /v1, and --model."
         else:
-            return Failure(f"status {status}", self.message)
+            return (Unexplained if status in (400, 422) else Failure)(
+                f"status {status}", self.message
+            )
         return SwmError(
             f"{cause} The server said, with status {status}: {self.message}", file=address
         )

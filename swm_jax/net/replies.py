@@ -2,16 +2,39 @@
 
 import json
 import re
+from contextlib import suppress
+from itertools import islice
 from typing import Any
 
+MAX_OBJECTS = 200  # That are looked at in one reply.
+_STARTS = re.compile(r"(^|[\n:.!`]|```json)[\s*]*\Z")
+_ENDS = re.compile(r"[ *]*($|[\r\n.`A-Z])")
 
-def read_json(text: str) -> Any:
-    """None unless the whole reply, or its code fence, is JSON that repeats no key."""
+
+def read_json(text: str, key: str) -> Any:
+    """The reply's one object that has `key`, or else the whole reply as JSON, or else None.
+
+    Amid prose, an object must stand as a line or a sentence, or follow a colon. Inside a
+    sentence it may be a quotation from the news. JSON that repeats a key is not read.
+    """
+    decoder = json.JSONDecoder(object_pairs_hook=_without_repeats)
     fenced = re.fullmatch(r"```(?:json)?(.*)```", text, re.DOTALL)
-    try:
-        return json.loads(fenced[1] if fenced else text, object_pairs_hook=_without_repeats)
-    except (ValueError, RecursionError):
-        return None
+    with suppress(ValueError, RecursionError):
+        return decoder.decode(fenced[1] if fenced else text)
+    found, end = [], 0
+    for brace in islice(re.finditer(r'\{\s*"', text), MAX_OBJECTS):
+        if brace.start() >= end:
+            try:
+                content, end = decoder.raw_decode(text, brace.start())
+            except (ValueError, RecursionError):
+                return None  # What lies inside a broken object is no answer.
+            if key in content:
+                before, after = (
+                    text[max(brace.start() - 20, 0) : brace.start()],
+                    text[end : end + 20],
+                )
+                found.append((content, _STARTS.search(before) and _ENDS.match(after)))
+    return found[0][0] if found and all(c == found[0][0] and s for c, s in found) else None
 
 
 def strict_object(properties: dict[str, Any]) -> dict[str, Any]:

@@ -25,15 +25,23 @@ _REASONS = {
 
 @dataclass(frozen=True)
 class NewsPolicy:
-    cutoff: Cutoff = "target"  # News must be strictly before this.
-    max_news: int = 30  # Above this many candidates, a random sample. 0 keeps all.
+    cutoff: Cutoff | None = None  # News must be strictly before this. By default, the models' own.
+    max_news: int = 0  # Above this many candidates, a random sample. 0 keeps all.
     seed: int = 0
 
     def __post_init__(self) -> None:
-        if self.cutoff not in get_args(Cutoff):
+        if self.cutoff not in (None, *get_args(Cutoff)):
             raise SwmError(f"Use 'target' or 'last-price', not {self.cutoff!r}.", field="cutoff")
         if self.max_news < 0:
             raise SwmError("Give a positive number, or 0 for no limit.", field="max_news")
+
+    @property
+    def news_cutoff(self) -> Cutoff:
+        """Where no model has a say, the paper's."""
+        return self.cutoff or "target"
+
+
+PAPER_POLICY = NewsPolicy(max_news=30)
 
 
 @dataclass(frozen=True)
@@ -43,7 +51,7 @@ class Candidates:
 
 
 def choose_candidates(query: Query, policy: NewsPolicy) -> Candidates:
-    cutoff = query.t if policy.cutoff == "target" else query.state.last.t
+    cutoff = query.t if policy.news_cutoff == "target" else query.state.last.t
     dropped: Counter[str] = Counter()
     in_time = []
     for i, item in enumerate(query.news):

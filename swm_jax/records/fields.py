@@ -8,7 +8,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, PlainSerializer
 
-from swm_jax.records.times import check_seconds, parse_day, parse_published
+from swm_jax.records.pasted import read_pasted
+from swm_jax.records.times import check_seconds, iso_time, parse_day, parse_published
 
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")  # And halves of cut characters.
 
@@ -38,24 +39,14 @@ def _price(p: float) -> float:
 
 
 def _split_prices(value: Any) -> Any:
-    """Text as it is typed, or pasted from a spreadsheet's row or column."""
-    if not isinstance(value, str):
-        return value
-    text = re.sub(r"\s(?=[%¢])", "", plain(value).strip(" ,;[]"))
-    parts = re.split(r" ?; ?| ", text)
-    # Only spaces or semicolons between them can show that commas are decimal.
-    if not (parts[1:] and all(re.fullmatch(r"\d+(,\d+)?[%¢]?", part) for part in parts)):
-        parts = re.split(r" ?[,;] ?| ", text)
-    prices = []
-    for part in parts:
-        try:
-            number = float(part.rstrip("%¢").replace(",", "."))
-        except ValueError:
-            raise ValueError(
-                f"Cannot read {part[:20]!r} as a price. Give numbers from 0 to 1, as in 0.41,0.44"
-            ) from None
-        prices.append(round(number / 100, 12) if part.endswith(("%", "¢")) else number)
-    return prices
+    return read_pasted(value).prices if isinstance(value, str) else value
+
+
+def _seconds_as_text(value: Any) -> Any:
+    """Some crawlers give Unix seconds. A smaller number, such as a year, is no time."""
+    if type(value) in (int, float) and not value < 1e8:
+        return None if math.isnan(value) else iso_time(math.ceil(check_seconds(value)))
+    return value
 
 
 def _score(score: float | None) -> float | None:
@@ -94,6 +85,6 @@ Seconds = Annotated[
     PlainSerializer(lambda t: int(t) if t == int(t) else t),
 ]
 Day = Annotated[date, BeforeValidator(lambda day: parse_day(day) if type(day) is str else day)]
-Published = Annotated[str | None, AfterValidator(_readable_time)]
+Published = Annotated[str | None, BeforeValidator(_seconds_as_text), AfterValidator(_readable_time)]
 Text = Annotated[str, AfterValidator(_not_blank)]
 Id = Annotated[Text, BeforeValidator(_digits_as_text)]

@@ -91,6 +91,14 @@ class Forecast:
     def delta(self) -> float:
         return self.price - self.before_price
 
+    @property
+    def shown_news(self) -> tuple[WeighedItem, ...]:
+        """With each effect cut to the change that can happen. `news` has the model's own."""
+        low, high = -self.before_price, 1 - self.before_price
+        return tuple(
+            replace(x, effect=x.effect and min(max(x.effect, low), high)) for x in self.news
+        )
+
     def mixture(self) -> tuple[float, float, float]:
         """The mean, median and standard deviation of the effects, with null's at 0."""
         outcomes = [(0.0, self.null_weight or 0.0), *((x.effect or 0, x.weight) for x in self.news)]

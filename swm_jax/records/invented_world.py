@@ -65,6 +65,7 @@ SPLITS = {
 INVENTED = "invented"  # As the teacher and as the source.
 DAYS_PER_MARKET = 5
 CHANCE_OF_A_CAUSE = 0.55
+ORDINARY_MARKETS, ORDINARY_CHANCE = 40, 0.1  # The splits favour days with a cause, as a build does.
 EFFECT = 0.12
 NOISE = 0.01
 
@@ -84,6 +85,16 @@ def invent_world(seed: int = 0) -> dict[str, list[Transition]]:
                 t = midnight(start) + day * DAY
                 world[split].append(_transition(rng, topic, town, t))
     return world
+
+
+def invent_ordinary_days(seed: int = 0) -> list[Transition]:
+    """From the validation months, with few causes, to calibrate on."""
+    rng, start = random.Random(f"ordinary {seed}"), midnight(SPLITS["valid"][1])
+    return [
+        _transition(rng, topic, town, start + day * DAY, ORDINARY_CHANCE)
+        for topic, town in rng.sample(list(product(TOPICS, _TOWNS)), ORDINARY_MARKETS)
+        for day in sorted(rng.sample(range(0, 100, 17), DAYS_PER_MARKET))
+    ]
 
 
 def what_if_headlines(question: str) -> list[str]:
@@ -110,14 +121,16 @@ def _letters(text: str) -> str:
     return re.sub(r"\W", "", text.casefold())
 
 
-def _transition(rng: random.Random, topic: Topic, town: str, t: float) -> Transition:
+def _transition(
+    rng: random.Random, topic: Topic, town: str, t: float, chance: float = CHANCE_OF_A_CAUSE
+) -> Transition:
     prices = [rng.uniform(0.3, 0.7)]
     while len(prices) < 16:
         prices.append(prices[-1] + rng.gauss(0, NOISE))
 
     scored = [(text, 0.0) for text in rng.sample(topic.neutral + UNRELATED, rng.randint(3, 5))]
     change = rng.gauss(0, NOISE)
-    if rng.random() < CHANCE_OF_A_CAUSE:
+    if rng.random() < chance:
         sign, causes = rng.choice([(1, topic.raises), (-1, topic.lowers)])
         change += sign * EFFECT
         scored[rng.randrange(len(scored))] = (rng.choice(causes), 0.95)

@@ -2,27 +2,34 @@
 
 import re
 from dataclasses import asdict
+from datetime import date
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, field_serializer, model_validator
 
 from swm_jax.errors import Location, SwmError
-from swm_jax.files import check_version
+from swm_jax.files import check_version, json_kind
 from swm_jax.records.candidates import Cutoff, candidate_scores
-from swm_jax.records.fields import Id, Number, Probability, Published, Score, Seconds
+from swm_jax.records.fields import Day, Id, Number, Probability, Published, Score, Seconds
 from swm_jax.records.forecast import Forecast, Outlook, Point
 from swm_jax.records.invented_world import INVENTED
 from swm_jax.records.posterior import posterior
+from swm_jax.records.times import day_of
 from swm_jax.records.types import Price, Record, Transition
 
 FORMAT_VERSION = 1
 PRIOR_METHOD = "swm-prior"
 POSTERIOR_METHOD = "swm-posterior"
 
+ROWS = json_kind("prediction rows", "market_id", "pred_delta")
+
+Task = Literal["nowcast", "forecast"]  # A nowcast reads news from after the last price.
 Level = Annotated[Number, Field(gt=0, lt=1)]
 Scored = Annotated[Number, Field(ge=-1000, le=1000)]  # Far past any price, yet no score overflows.
 Weight = Annotated[Number, Field(ge=0, le=1)]
+
+TASKS: dict[Cutoff | None, Task] = {"target": "nowcast", "last-price": "forecast"}
 
 
 def method_name(point: Point, calibrated: bool) -> str:
@@ -37,6 +44,9 @@ class Origin(NamedTuple):
     records: Location
     model_date: str | None  # The last day that the method may know of, or "unknown".
     invented: bool = False  # Whether it learned from invented records.
+    fitted_until: date | None = None
+    unlearned: bool = False
+    reads_news: bool = True
 
 
 def _day_or_unknown(text: str) -> str:
@@ -63,6 +73,9 @@ class Prediction(Record):
     format_version: int = FORMAT_VERSION
     method: str = "unknown"
     model_date: Annotated[str, AfterValidator(_day_or_unknown)] | None = None
+    fitted_until: Day | None = None  # The latest target that the method was fitted on.
+    unlearned: bool = False  # On validation, a model did worse than before it was trained.
+    task: Task | None = None
     records: str | None = None  # The name of the transition's file.
     market_id: Id
     event_id: Id | None = None
@@ -94,6 +107,19 @@ class Prediction(Record):
     lower: Scored | None = None
     upper: Scored | None = None
     rise_probability: Weight | None = None
+
+    @property
+    def is_fitted(self) -> bool:
+        return self.fitted_until is not None and day_of(self.t) <= self.fitted_until
+
+    @property
+    def named_task(self) -> Task | None:
+        """A row that does not name it may still give its cutoff."""
+        return self.task or TASKS.get(self.news_cutoff)
+
+    @field_serializer("fitted_until")
+    def _as_text(self, day: date | None) -> str | None:
+        return day.isoformat() if day else None
 
     @model_validator(mode="before")
     @classmethod
@@ -146,10 +172,17 @@ def prediction_row(
     extra |= dict.fromkeys(changes) if forecast.unreadable else changes
     if forecast.no_news_delta is not None:
         extra["no_news_delta"] = forecast.no_news_delta
+    last_price = transition.history[-1].t
+    built_early = getattr(transition, "news_cutoff", None) == "last-price" and all(
+        (item.published or 0) < last_price for item in transition.news
+    )
     return Prediction(
         format_version=FORMAT_VERSION,
         method=origin.method,
         model_date=origin.model_date,
+        fitted_until=origin.fitted_until,
+        unlearned=origin.unlearned,
+        task=TASKS[origin.cutoff] if origin.reads_news and not built_early else "forecast",
         records=Path(origin.records).name,
         unreadable=unreadable or forecast.unreadable,
         invented=origin.invented or transition.teacher == INVENTED,

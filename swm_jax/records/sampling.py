@@ -38,7 +38,9 @@ class Sampling(BaseModel):
 
     @property
     def favours_jumps(self) -> bool:
-        return (self.jump_share or 0) > (MOSTLY_JUMPS if self.every_day else MANY_JUMPS)
+        if self.jump_share is None:  # Too few to count, so go by how they were picked.
+            return "jump" in self.selections
+        return self.jump_share > (MOSTLY_JUMPS if self.every_day else MANY_JUMPS)
 
     def why_selected(self) -> str | None:
         """Why these transitions may have been picked with their move in sight, if they may."""

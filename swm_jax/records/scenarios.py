@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from swm_jax.errors import Location, SwmError
 from swm_jax.records.documents import read_document
 from swm_jax.records.fields import Day, Prices, Text
+from swm_jax.records.pasted import with_pasted_day
 from swm_jax.records.types import State
 
 NO_NEWS = "no news"
@@ -66,6 +67,8 @@ class _Market(BaseModel):
     rules: str | None = None
     day: Day | None = Field(None, alias="date")
     scenarios: Timelines = {}
+
+    _dated = model_validator(mode="before")(with_pasted_day)
 
 
 class _File(BaseModel):

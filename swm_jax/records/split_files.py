@@ -1,12 +1,20 @@
-"""Which split a file of records belongs to, going by its name."""
+"""A folder's files of records by split, going by their names."""
 
+import logging
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from swm_jax.errors import SwmError
+from swm_jax.errors import Location, SwmError
+from swm_jax.records.times import iso_time
+from swm_jax.records.transitions import numbered_transitions, read_transitions
+
+log = logging.getLogger(__name__)
 
 _SPLITS = {"valid": "val|valid|validation|dev", "test": "test", "train": "train|training"}
+
+ORDINARY_FOLDER = "ordinary"  # Where a build of jumps puts its sample of all days.
 
 Files = dict[str, list[Path]]  # By split.
 
@@ -37,7 +45,55 @@ def find_splits(folder: Path, needed: Sequence[str] = ("train", "test")) -> File
                 "Name a folder that has one.",
                 file=folder,
             )
+    _check_current(found)
     return files
+
+
+def splits_in_time(files: Files) -> Files:
+    """Refuses training that runs into the test. Validation days from amid it become training."""
+    train, valid, test = (
+        [(t.t, file, line) for file in files[split] for line, t in numbered_transitions(file)]
+        for split in ("train", "valid", "test")
+    )
+    if train and test and (last := max(train + valid))[0] >= min(test)[0]:
+        raise SwmError(
+            f"This target, at {iso_time(last[0])}, is not before the test's first, at "
+            f"{iso_time(min(test)[0])}. Split the records by time.",
+            file=last[1],
+            line=last[2],
+        )
+    if train and valid and min(valid)[0] < max(train)[0]:
+        log.info("The validation days lie amid the training days, so the latest serve instead.")
+        return files | {"train": files["train"] + files["valid"], "valid": []}
+    return files
+
+
+def ordinary_days(file: Location) -> Path | None:
+    """The sample of all days that `swm build` wrote for this file's split, if it did."""
+    path = Path(file).expanduser()
+    sample = path.parent / ORDINARY_FOLDER / f"{stem(path)}.jsonl"
+    return sample if sample.is_file() and sample.stat().st_size else None
+
+
+def _check_current(found: list[Path]) -> None:
+    """A later build may have moved a labelled copy's transitions to another split."""
+    copies = [path for path in found if ".labelled" in path.name]
+    splits: defaultdict[tuple[str, float], set[str | None]] = defaultdict(set)
+    for path in found if copies else ():
+        if path not in copies and (split := split_of(path.name)):
+            for transition in read_transitions(path):
+                splits[transition.key].add(split)
+    for path in copies:
+        own = split_of(path.name)
+        has_original = path.with_name(path.name.replace(".labelled", "")).exists()
+        for line, transition in numbered_transitions(path) if own and has_original else ():
+            if own not in splits.get(transition.key, {own}):
+                raise SwmError(
+                    "This copy is from an earlier build, and the transition is now in another "
+                    "split. Label the new files, which reuses the cached answers.",
+                    file=path,
+                    line=line,
+                )
 
 
 def stem(path: Path) -> str:

@@ -172,6 +172,16 @@ class Transition(Record):
         return self.market_id, self.t
 
     @property
+    def history_keys(self) -> list[tuple[str, float]]:
+        """Those of the transitions whose targets this one's history gives away."""
+        return [(self.market_id, price.t) for price in self.history]
+
+    @property
+    def step(self) -> float:
+        """The days from the last price to the target."""
+        return (self.t - self.history[-1].t) / DAY
+
+    @property
     def delta(self) -> float | None:
         if self.target is None or self.target.p is None:
             return None

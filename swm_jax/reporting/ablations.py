@@ -6,6 +6,8 @@ from swm_jax.errors import Location, located
 from swm_jax.evaluation.intervals import Estimate
 from swm_jax.files import read_versioned
 from swm_jax.hub import local_file
+from swm_jax.records.candidates import NewsPolicy
+from swm_jax.records.predictions import TASKS
 
 FORMAT_VERSION = 1
 
@@ -33,6 +35,7 @@ class Result(BaseModel):
     all: _Scores
     attributed: _Scores
     attribution: _Attribution | None
+    task: str | None = None
     coverage: float | None = None
     top_1_mass: float | None = None
 
@@ -49,6 +52,12 @@ class Result(BaseModel):
 class Ablations(BaseModel):
     records: str
     results: list[Result]
+    policy: NewsPolicy = NewsPolicy()
+
+    @property
+    def task(self) -> str:
+        first = self.results[0].task if self.results else None
+        return first or TASKS[self.policy.news_cutoff]
 
     def grouped(self) -> dict[str, list[Result]]:
         names = dict.fromkeys(result.ablation for result in self.results)

@@ -9,14 +9,23 @@ import jinja2
 from swm_jax.errors import Location, SwmError
 from swm_jax.evaluation.comparison import PERSISTENCE, Comparison, join_methods, read_method
 from swm_jax.evaluation.intervals import MIN_EVENTS, RESAMPLES
-from swm_jax.files import atomic
+from swm_jax.files import atomic, check_output, text_kind
 from swm_jax.records.times import day_of
 from swm_jax.reporting import charts, text_formats
 from swm_jax.reporting.ablations import read_ablations
 from swm_jax.reporting.cases import case_studies
 from swm_jax.reporting.tables import breakdown_tables, memory_tables, score_table, shown
 
-Named = Mapping[Location, str | None]  # Each file's method, or None for the name in its rows.
+# Each file with its method's name, or None for the name in its rows. As pairs, a file may repeat.
+Named = Mapping[Location, str | None] | Sequence[tuple[Location, str | None]]
+
+_PAGE = text_kind("a report", r"\s*<!doctype html>.*counter-reset: table figure")
+# Not plain suffixes, or paper.html would replace paper.tex. Each has how its text starts.
+_TABLES = {
+    ".tables.md": (text_formats.as_markdown, r"## Scores on "),
+    ".tables.csv": (text_formats.as_csv, r"table,method,marks,"),
+    ".tables.tex": (text_formats.as_latex, r"% Needs \\usepackage"),
+}
 
 
 def write_report(
@@ -28,6 +37,7 @@ def write_report(
     notes: Sequence[str] = (),
     common: bool = False,
     title: str = "Forecasts of prediction-market prices",
+    include_fitted: bool = False,
 ) -> list[Path]:
     """`subset` are methods that ran on fewer transitions. They get a table of their own.
 
@@ -35,8 +45,14 @@ def write_report(
     """
     if out.suffix not in (".html", ".htm"):
         raise SwmError("Give a name that ends in .html.", file=out)
-    everything = {**predictions, **(subset or {})}
-    read = {file: read_method(file) for file in everything}
+    check_output(out, _PAGE)
+    for ending, (_, start) in _TABLES.items():
+        check_output(out.with_suffix(ending), text_kind("a report's tables", start))
+    predictions, subset = (
+        list(x.items() if isinstance(x, Mapping) else x or ()) for x in (predictions, subset)
+    )
+    everything = [*predictions, *subset]
+    read = {file: read_method(file, include_fitted) for file, _ in everything}
     methods = join_methods(predictions, read)
     comparison, notes = Comparison(methods), list(notes)
     if not comparison.keys or (comparison.missing and not common):
@@ -48,12 +64,17 @@ def write_report(
     if comparison.missing:
         notes.append(f"Left out: {comparison.missing:,} transitions that some method lacks.")
     notes += [f"Missing answers from {shown(m.name)}: {m.missing:,}." for m in methods if m.missing]
+    notes += [
+        f"Left out: {m.fitted:,} days that {shown(m.name)} was fitted on."
+        for m in methods
+        if m.fitted
+    ]
     parts = {f"on {name}": part for name, part in comparison.by_file().items()}
     if subset:
         smaller = Comparison(join_methods(everything, read))
         if not smaller.keys:
             raise SwmError("They share no transition with the others.", field="--subset")
-        offered = {key for file in subset for key in read[file].rows}
+        offered = {key for file, _ in subset for key in read[file].rows}
         if lost := len(offered.difference(smaller.keys)):
             notes.append(f"Left out of the subset: {lost:,} transitions that some method lacks.")
         parts |= {f"on the subset of {name}": part for name, part in smaller.by_file().items()}
@@ -97,13 +118,7 @@ def write_report(
     )
     tables = [replace(table, notes=table.notes + notes) for table in scores]
     tables += [*differences, *controls, *breakdowns]
-    # Not plain suffixes, or paper.html would replace paper.tex.
-    outputs = {
-        out: page,
-        out.with_suffix(".tables.md"): text_formats.as_markdown(tables),
-        out.with_suffix(".tables.csv"): text_formats.as_csv(tables),
-        out.with_suffix(".tables.tex"): text_formats.as_latex(tables),
-    }
+    outputs = {out: page} | {out.with_suffix(end): f(tables) for end, (f, _) in _TABLES.items()}
     for path, text in outputs.items():
         with atomic(path) as temporary:
             temporary.write_bytes(text.encode(errors="replace"))

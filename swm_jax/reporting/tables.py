@@ -8,9 +8,9 @@ from typing import NamedTuple
 from swm_jax.evaluation import memory
 from swm_jax.evaluation.comparison import Comparison
 from swm_jax.evaluation.intervals import Estimate
+from swm_jax.evaluation.marks import LEGEND, marks, task_of
 from swm_jax.metrics import TITLES
-from swm_jax.records.predictions import POSTERIOR_METHOD, PRIOR_METHOD, Prediction, method_name
-from swm_jax.records.times import day_of
+from swm_jax.records.predictions import POSTERIOR_METHOD, PRIOR_METHOD, method_name
 
 NAMES = {
     PRIOR_METHOD: "SWM (prior)",
@@ -54,11 +54,11 @@ def score_table(title: str, comparison: Comparison, against: str | None = None) 
         f"{name.capitalize()}: {len(s.keys):,} transitions in {s.bootstrap.events:,} events."
         for name, s in subsets.items()
     ]
-    marks, legend = _marks(comparison)
+    signs, legend = _marks(comparison)
     rows = [
         Row(
             shown(name),
-            marks[name],
+            signs[name],
             [e for s in subsets.values() for e in s.estimates(name, against).values()],
         )
         for name in comparison.methods
@@ -87,7 +87,7 @@ def memory_tables(comparison: Comparison) -> Iterator[Table]:
 
 
 def breakdown_tables(comparison: Comparison) -> Iterator[Table]:
-    marks, legend = _marks(comparison)
+    signs, legend = _marks(comparison)
     for kind, groups in comparison.breakdowns().items():
         if len(groups) < 2:
             continue
@@ -95,7 +95,7 @@ def breakdown_tables(comparison: Comparison) -> Iterator[Table]:
         notes = [f"The {MAX_GROUPS} shown are the first of {len(groups):,}."] * (kept != groups)
         notes += ["The true move's size is hindsight."] * (kind == "move") + legend
         rows = [
-            Row(shown(name), marks[name], [g.estimates(name)["mase"] for g in kept.values()])
+            Row(shown(name), signs[name], [g.estimates(name)["mase"] for g in kept.values()])
             for name in comparison.methods
         ]
         columns = [Column(name, "MASE", len(group.keys)) for name, group in kept.items()]
@@ -106,41 +106,14 @@ def shown(method: str) -> str:
     return NAMES.get(method, method)
 
 
-_LEGEND = {
-    "*": "Uses scores from a teacher that saw the move, so it is no forecast",
-    "†": "Its model is younger than some targets, and may have seen them",
-    "‡": "Its model's date is unknown, so it may have seen the targets",
-    "§": "Unreadable answers, scored as no change",
-    "¶": "Reads news only up to the last price",
-    "#": "Its records, or those that it learned from, are invented",
-    "°": "Its score is explained without reading the news",
-}
-
-
 def _marks(comparison: Comparison) -> tuple[dict[str, str], list[str]]:
     """Each method's marks, and the notes that explain them."""
-    caveats = {m: dict(_caveats(shown(m), comparison.rows(m))) for m in comparison.methods}
+    found = {name: marks(comparison.rows(name)) for name in comparison.methods}
     legend = [
         f"{mark} {meaning}: {'; '.join(texts)}."
-        for mark, meaning in _LEGEND.items()
-        if (texts := [found[mark] for found in caveats.values() if mark in found])
+        for mark, meaning in LEGEND.items()
+        if (texts := [shown(name) + own[mark] for name, own in found.items() if mark in own])
     ]
-    return {method: "".join(found) for method, found in caveats.items()}, legend
-
-
-def _caveats(name: str, rows: list[Prediction]) -> Iterator[tuple[str, str]]:
-    if rows[0].method == POSTERIOR_METHOD:
-        yield "*", name
-    dated = [row for row in rows if row.model_date not in (None, "unknown")]
-    if seen := sum(str(day_of(row.t)) <= str(row.model_date) for row in dated):
-        yield "†", f"{name}, {seen:,} of {len(rows):,}"
-    if any(row.model_date == "unknown" for row in rows):
-        yield "‡", name
-    if unreadable := sum(row.unreadable for row in rows):
-        yield "§", f"{name}, {unreadable:,} of {len(rows):,}"
-    if any(row.news_cutoff == "last-price" for row in rows):
-        yield "¶", name
-    if any(row.invented for row in rows):
-        yield "#", name
-    if (scores := memory.memory_scores(rows)) and scores["explained_without_reading"]:
-        yield "°", name
+    if plain := [shown(name) for name in found if task_of(comparison.rows(name)) == "forecast"]:
+        legend.append(f"Forecasts, from what was known at the last price: {'; '.join(plain)}.")
+    return {name: "".join(own) for name, own in found.items()}, legend

@@ -1,5 +1,6 @@
 """Collection from any exchange: list the chosen markets, then fetch the prices that are due."""
 
+import re
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -56,6 +57,11 @@ class Exchange(Protocol):
     close_hours: tuple[int, ...]  # The UTC hours at which its day can end.
 
     def listings(self, choice: Choice, counts: Counter[str]) -> Iterator[Listing]: ...
+
+
+def last_part(name: str) -> str:
+    """A name as it is, or the end of a page's address."""
+    return re.split("[?#]", name.strip())[0].rstrip("/").rpartition("/")[2]
 
 
 def collect_markets(corpus: Corpus, exchange: Exchange, choice: Choice) -> Outcome:

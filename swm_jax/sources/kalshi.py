@@ -1,11 +1,11 @@
 """Kalshi: markets and daily candles, from both its live and its historical tier."""
 
+import re
 import time
 from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property, partial
-from itertools import accumulate
-from typing import Annotated
+from typing import Annotated, TypeVar
 from urllib.parse import quote
 
 from pydantic import BaseModel, BeforeValidator
@@ -14,7 +14,7 @@ from swm_jax.corpus.store import Market
 from swm_jax.errors import SwmError
 from swm_jax.records.fields import Id, Probability, Seconds
 from swm_jax.records.times import DAY, midnight
-from swm_jax.sources.exchange import Choice, Listing, Moment
+from swm_jax.sources.exchange import Choice, Listing, Moment, last_part
 from swm_jax.sources.service import Connection, Refused, Service
 
 API = "https://external-api.kalshi.com/trade-api/v2", 600  # Half of a basic account's limit.
@@ -22,6 +22,8 @@ MAX_CANDLES = 5000  # In one request, which is 13 years.
 
 # Dollars come as strings and cents as integers. The size of a number says nothing.
 _Price = Annotated[Probability, BeforeValidator(lambda p: p / 100 if type(p) is int else p)] | None
+
+Shape = TypeVar("Shape")
 
 
 class _Series(BaseModel):
@@ -31,6 +33,7 @@ class _Series(BaseModel):
 
 class _Event(BaseModel):
     event_ticker: Id
+    series_ticker: str | None = None
     title: str | None = None
     category: str | None = None
 
@@ -47,6 +50,14 @@ class _Market(BaseModel):
     close_time: Moment = None
     volume_fp: float | None = None
     volume: float | None = None
+
+
+class _OneMarket(BaseModel):
+    market: _Market
+
+
+class _OneEvent(BaseModel):
+    event: _Event
 
 
 class _Trades(BaseModel):
@@ -116,20 +127,40 @@ class Kalshi:
 
     def _chosen(self, choice: Choice) -> Iterator[tuple[_Series, dict[str, _Event], str]]:
         """Each series with its events, and the ticker that is wanted in it."""
-        for name in (name.strip().upper() for name in choice.names):
-            # Only an event tells its series, but a ticker starts with its series' own.
-            starts = list(accumulate(name.split("-"), "{}-{}".format))
-            for ticker in starts:
-                if events := self._events(ticker):
-                    yield _Series(ticker=ticker), events, name
-                    break
-            else:
-                raise _unknown(name)
+        for given in choice.names:
+            yield self._named(given)
         if not choice.names:
             wanted = {name.casefold() for name in choice.categories}
             for series in self._api.get("/series", _AllSeries).series or ():
                 if not wanted or (series.category or "").casefold() in wanted:
                     yield series, self._events(series.ticker), series.ticker
+
+    def _named(self, given: str) -> tuple[_Series, dict[str, _Event], str]:
+        """A ticker need not start with its series' own, so only its event can tell."""
+        name = last_part(given).upper()
+        if page := re.search(r"/markets/([^/?#]+)/[^/?#]+/?([?#]|$)", given.strip()):
+            name = page[1].upper()  # A series' page ends in its title.
+        if name.strip(".") and (events := self._events(name)):
+            return _Series(ticker=name), events, name
+        market = self._find("/markets", name, _OneMarket)
+        market = market or self._find("/historical/markets", name, _OneMarket)
+        found = self._find("/events", market.market.event_ticker if market else name, _OneEvent)
+        if not (found and (series := found.event.series_ticker)):
+            raise _unknown(name)
+        events = {found.event.event_ticker: found.event}
+        return _Series(ticker=series), events, name
+
+    def _find(self, path: str, ticker: str, shape: type[Shape]) -> Shape | None:
+        try:
+            return (
+                self._api.get(f"{path}/{quote(ticker, safe='')}", shape)
+                if ticker.strip(".")
+                else None
+            )
+        except Refused as refusal:
+            if refusal.status != 404:
+                raise
+            return None
 
     def _events(self, series: str) -> dict[str, _Event]:
         pages = self._api.pages(

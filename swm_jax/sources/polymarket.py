@@ -20,11 +20,11 @@ from pydantic import (
 )
 from pydantic.alias_generators import to_camel
 
-from swm_jax.corpus.closes import traded_span
+from swm_jax.corpus.closes import traded
 from swm_jax.corpus.store import Market
 from swm_jax.errors import SwmError
 from swm_jax.records.fields import Id, Probability, Seconds
-from swm_jax.sources.exchange import Choice, Listing, Moment
+from swm_jax.sources.exchange import Choice, Listing, Moment, last_part
 from swm_jax.sources.service import Connection, Refused, Service
 
 # Each with half of its published limit, in requests a minute.
@@ -160,7 +160,7 @@ class Polymarket:
 
     def _named(self, name: str) -> list[_Market]:
         """A market's slug, an event's, or a page's address, which ends in one."""
-        slug = name.strip().partition("?")[0].rstrip("/").rpartition("/")[2]
+        slug = last_part(name)
         try:
             if slug.strip("."):
                 return [
@@ -214,7 +214,7 @@ class Polymarket:
         points = self._buckets(token, counts) or self._daily_points(token)
         end = min(closed_at or time.time(), time.time())
         in_time = {t: p for t, p in points.items() if t <= end}
-        prices = traded_span(in_time)
+        prices = traded(in_time.items(), "polymarket")
         counts["points dropped as placeholders, payouts or unfinished"] += len(points) - len(prices)
         return prices
 

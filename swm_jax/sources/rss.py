@@ -19,14 +19,13 @@ from swm_jax.errors import SwmError
 from swm_jax.net.access import shown, web_address
 from swm_jax.net.http import Failure, Rejected
 from swm_jax.progress import progress
-from swm_jax.records.times import DAY, HOUR, parse_published
+from swm_jax.records.times import parse_published
 from swm_jax.records.types import NewsItem
 from swm_jax.sources.outcome import Outcome
 from swm_jax.sources.service import Connection, Service
 
 PER_MINUTE = 60
 MAX_REDIRECTS, MAX_ITEMS = 5, 20_000
-GOOGLE_MIDNIGHTS = (7 * HOUR, 8 * HOUR)  # Google News gives older items midnight in California.
 
 
 def collect_feeds(
@@ -113,11 +112,9 @@ def _published(entry: Any, from_google: bool) -> str | None:
             text = re.sub(r"(?<=\d) (?!GMT|UTC|[EMP][SD]T)[A-Z]{2,3}T$", "", text)
             column = TimeColumn([(0, text)], None, None)
             moment = column.read(text)
-            if isinstance(moment, datetime) and (
-                column.notes or (from_google and moment.timestamp() % DAY in GOOGLE_MIDNIGHTS)
-            ):
+            if isinstance(moment, datetime) and column.notes:
                 moment = moment.date()
-            times.append(as_published(moment))
+            times.append(as_published(moment, from_google))
     return max(times, key=parse_published, default=None)
 
 

@@ -21,6 +21,7 @@ class Checkpoints:
     """Saves in the background. Every host must make every call."""
 
     def __init__(self, workdir: Path, read_only: bool = False) -> None:
+        self.workdir = workdir
         policies = ocp.checkpoint_managers
         # A kill can leave a step half deleted, and so without metrics.
         best = policies.BestN(

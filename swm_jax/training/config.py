@@ -1,5 +1,6 @@
 """Every training setting, with its default. Config files and overrides are checked against this."""
 
+from datetime import date
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -85,6 +86,7 @@ class PackingConfig(Settings):
 class TrainConfig(Settings):
     kind: Kind
     backbone: str = ""  # A hub id or a folder.
+    backbone_released: date | None = None  # For a backbone whose date we do not know.
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 42
     batch_size: PositiveInt = 32  # Transitions in a step, over all devices.
     epochs: PositiveFloat = 1

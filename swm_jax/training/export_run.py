@@ -8,12 +8,13 @@ from jax.sharding import Mesh
 
 from swm_jax.errors import Location, SwmError
 from swm_jax.models.qwen import hosts
-from swm_jax.models.qwen.export import check_replaceable, export
+from swm_jax.models.qwen.export import check_dtype, export
 from swm_jax.models.qwen.folder import ModelFolder
 from swm_jax.models.qwen.network import merge_weights
 from swm_jax.models.qwen.sharding import make_mesh
 from swm_jax.training.checkpoints import Checkpoints
 from swm_jax.training.learners import make_blueprint
+from swm_jax.training.metrics_log import untrained_loss
 from swm_jax.training.run_file import RunFile
 
 log = logging.getLogger(__name__)
@@ -25,9 +26,10 @@ def export_run(
     """Exports `step`, or else the best one, on whatever devices are here. Returns the step."""
     workdir, out = Path(workdir), Path(out)
     run = RunFile.read(workdir)
-    check_replaceable(out)
     if out.resolve() == Path(run.backbone):
         raise SwmError("This is the run's own backbone. Name a new folder.", file=out)
+    run.check_own_export(out)
+    check_dtype(dtype or run.config.export_dtype, bool(run.config.network.lora_rank))
     with closing(Checkpoints(workdir, read_only=True)) as checkpoints:
         best, latest = checkpoints.best, checkpoints.latest
         if not latest:
@@ -41,6 +43,11 @@ def export_run(
             run, checkpoints, step or best, out, dtype or run.config.export_dtype, make_mesh()
         )
     return step or best
+
+
+def is_unlearned(checkpoints: Checkpoints, step: int) -> bool:
+    """Whether it did worse on validation than step 0."""
+    return (checkpoints.valid_loss(step) or 0) > untrained_loss(checkpoints.workdir)
 
 
 def export_step(
@@ -60,7 +67,10 @@ def export_step(
         weights = backbone.read(blueprint, frozen, mesh)
     weights |= checkpoints.restore(step, "weights", shapes)
     valid_loss = checkpoints.valid_loss(step)
-    card = run.card.model_copy(update={"step": step, "valid_loss": valid_loss})
+    facts = {"step": step, "valid_loss": valid_loss, "run": run.identity}
+    card = run.card.model_copy(update=facts | {"unlearned": is_unlearned(checkpoints, step)})
     export(merge_weights(graph, weights), card, backbone, out, dtype)
     validated = "not validated" if valid_loss is None else f"validation loss {valid_loss:.4g}"
     log.info("Exported step %d (%s).", step, validated)
+    if card.unlearned:
+        log.warning("It did worse than the untrained model, and its card and its results say so.")

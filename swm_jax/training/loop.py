@@ -8,20 +8,20 @@ from pathlib import Path
 from jax.sharding import Mesh
 
 from swm_jax.errors import Location, SwmError
-from swm_jax.files import locked, remove_leftovers
+from swm_jax.files import check_output, check_unused, json_kind, locked, remove_leftovers
 from swm_jax.inputs.batches import training_batches, work_of
 from swm_jax.inputs.tokens import load_tokenizer
 from swm_jax.models.qwen import hosts
-from swm_jax.models.qwen.export import check_replaceable
+from swm_jax.models.qwen.export import check_dtype, check_replaceable
 from swm_jax.models.qwen.folder import ModelFolder
 from swm_jax.models.qwen.kernels import check_hosts_agree, choose_kernel
 from swm_jax.models.qwen.sharding import make_mesh
 from swm_jax.progress import progress
-from swm_jax.training import preflight, run_file
-from swm_jax.training.checkpoints import Checkpoints
+from swm_jax.training import metrics_log, preflight, run_file
+from swm_jax.training.checkpoints import FOLDER, Checkpoints
 from swm_jax.training.config import TrainConfig
 from swm_jax.training.examples import Course, make_course
-from swm_jax.training.export_run import export_step
+from swm_jax.training.export_run import export_step, is_unlearned
 from swm_jax.training.learners import make_blueprint, make_layout, make_learner
 from swm_jax.training.metrics_log import MetricsLog
 from swm_jax.training.optimizer import learning_rate
@@ -34,17 +34,20 @@ from swm_jax.training.step import Learner
 log = logging.getLogger(__name__)
 
 
-def train(config: TrainConfig, workdir: Location) -> Path:
+def train(config: TrainConfig, workdir: Location, keep_unlearned: bool = False) -> Path:
     """Trains, and exports the step with the lowest validation loss. Returns the model's folder.
 
     Every host makes this call. All that can be checked is checked before the weights are fetched.
+    If no step beats step 0, that is an error, unless `keep_unlearned` or `max_steps` is set.
     """
     workdir, mesh = Path(workdir), make_mesh(config.replicas)
     out = workdir / "model"
     with ExitStack() as stack:
         with hosts.together():
-            splits = read_splits(config.data)
+            keeps_leaks = _continues_with_leaks(workdir)
+            splits = read_splits(config.data, keeps_leaks)
             check_replaceable(out)
+            check_dtype(config.export_dtype, bool(config.network.lora_rank))
         hosts.on_first(lambda: stack.enter_context(locked(workdir / run_file.NAME)))
         hosts.on_first(lambda: remove_leftovers(out))
         if config.preflight:
@@ -58,9 +61,10 @@ def train(config: TrainConfig, workdir: Location) -> Path:
                 )
             backbone = ModelFolder(config.backbone)
             course = make_course(config, splits, load_tokenizer(backbone.tokenizer_path))
-            run = RunFile.of(config, splits, backbone)
+            run = RunFile.of(config, splits, backbone, keeps_leaks)
             if checkpoints.latest:
                 run.check_same_run(workdir)
+                run.check_own_export(out)
         hosts.on_first(lambda: run.write(workdir))
         with hosts.together():  # So all hosts have one folder, one config and one data set.
             run.check_same_run(workdir)
@@ -71,8 +75,24 @@ def train(config: TrainConfig, workdir: Location) -> Path:
                 closing(_learner(config, backbone, course, checkpoints, mesh)) as learner,
             ):
                 _run_steps(config, course, learner, checkpoints, metrics)
+        if is_unlearned(checkpoints, checkpoints.best) and not (keep_unlearned or config.max_steps):
+            raise SwmError(
+                "No step did better on validation than the untrained model, so nothing was "
+                "exported. Try more data or a lower optimizer.learning_rate, in a new workdir. "
+                f"`swm export` can still export step {checkpoints.best}.",
+                file=workdir,
+            )
         export_step(run, checkpoints, checkpoints.best, out, config.export_dtype, mesh)
     return out
+
+
+def _continues_with_leaks(workdir: Path) -> bool:
+    """Also refuses a folder in which the run would replace somebody else's files."""
+    check_output(workdir / run_file.NAME, json_kind("a training run", "config", "card"))
+    if not (workdir / run_file.NAME).exists():
+        check_unused(workdir, [metrics_log.NAME, FOLDER], "swm train")
+        return False
+    return RunFile.read(workdir).keeps_leaks and any(workdir.glob(f"{FOLDER}/*"))
 
 
 def _learner(

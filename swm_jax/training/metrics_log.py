@@ -1,7 +1,9 @@
 """A run's metrics, as JSON Lines and for TensorBoard."""
 
 import json
+import math
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from tensorboardX.event_file_writer import EventsWriter
@@ -10,6 +12,16 @@ from tensorboardX.summary import scalar
 
 from swm_jax.files import atomic, writing
 from swm_jax.models.qwen import hosts
+
+NAME = "metrics.jsonl"
+
+
+def untrained_loss(workdir: Path) -> float:
+    """The validation loss at step 0, which is the log's first line. Infinite if that is gone."""
+    with suppress(FileNotFoundError, ValueError, KeyError), (workdir / NAME).open() as file:
+        first = json.loads(file.readline())
+        return first["valid_loss"] if first["step"] == 0 else math.inf
+    return math.inf
 
 
 class MetricsLog:
@@ -29,7 +41,7 @@ class MetricsLog:
                 self._board.close()
 
     def _open(self, start: int) -> None:
-        path = self._workdir / "metrics.jsonl"
+        path = self._workdir / NAME
         lines = path.read_text().splitlines(keepends=True) if start and path.exists() else []
         kept = [line for line in lines if line.endswith("\n") and json.loads(line)["step"] <= start]
         with atomic(path) as temporary:

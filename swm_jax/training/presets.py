@@ -44,5 +44,5 @@ def _defaults(kind: Kind, **values: Any) -> ConfigDict:
     # Types are checked when the config is loaded, which lets a file give one path or a list.
     config = ConfigDict(defaults, type_safe=False)
     config.data.train = f"{SWM_BENCH}/Qwen3.5-397B-attributed-data/train.jsonl"
-    config.data.valid = f"{SWM_BENCH}/Qwen3.5-397B-attributed-data/valid_subset150.jsonl"
+    # The validation file beside it is random training days, so the latest days serve instead.
     return config

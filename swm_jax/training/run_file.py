@@ -8,11 +8,13 @@ from typing import Self
 from pydantic import BaseModel
 
 from swm_jax.errors import SwmError, located
-from swm_jax.files import read_versioned, write_json
+from swm_jax.files import read_json, read_versioned, write_json
 from swm_jax.inputs.prompts import TEMPLATES
 from swm_jax.models.backbones import RELEASE_DATES
 from swm_jax.models.qwen.card import Card
-from swm_jax.models.qwen.folder import ModelFolder
+from swm_jax.models.qwen.export import check_replaceable
+from swm_jax.models.qwen.folder import CARD, ModelFolder
+from swm_jax.net.cache import cache_key
 from swm_jax.records.times import day_of
 from swm_jax.training.config import TrainConfig
 from swm_jax.training.config_files import flatten
@@ -26,7 +28,7 @@ NAME = "run.json"
 # These do not change what is learned. Data files are compared by content, not by name.
 _FREE_TO_CHANGE = re.compile(
     r"packing\..*|replicas|network\.remat|checkpoint_every|export_dtype|preflight|profile"
-    r"|data\.(train|valid)"
+    r"|backbone_released|data\.(train|valid)"
 )
 
 
@@ -36,15 +38,47 @@ class RunFile(BaseModel):
     backbone: str  # A hub id, or an absolute path, so that an export works from any folder.
     fingerprint: str | None  # Of the backbone, if some of it is frozen and so not in checkpoints.
     card: Card
+    # The first release trained on histories that hold validation targets, and its runs go on so.
+    keeps_leaks: bool = True
 
     @classmethod
-    def of(cls, config: TrainConfig, splits: Splits, backbone: ModelFolder) -> Self:
+    def of(
+        cls, config: TrainConfig, splits: Splits, backbone: ModelFolder, keeps_leaks: bool = False
+    ) -> Self:
         local = Path(config.backbone).expanduser().is_dir()
         source = str(backbone.path.resolve()) if local else config.backbone
         card = _card(config, splits, backbone)
         frozen = config.network.freeze_embeddings or config.network.lora_rank
         fingerprint = backbone.fingerprint() if frozen else None
-        return cls(config=config, backbone=source, fingerprint=fingerprint, card=card)
+        return cls(
+            config=config,
+            backbone=source,
+            fingerprint=fingerprint,
+            card=card,
+            keeps_leaks=keeps_leaks,
+        )
+
+    @property
+    def identity(self) -> str:
+        """Of all that decides what the run learns."""
+        settings = flatten(self.config.model_dump(mode="json"))
+        fixed = {key: x for key, x in settings.items() if not _FREE_TO_CHANGE.fullmatch(key)}
+        return cache_key(fixed, self.card.data_sha256).hex()[:16]
+
+    def check_own_export(self, out: Path) -> None:
+        """An export may replace only an earlier one of the same run."""
+        check_replaceable(out)
+        if not (out / CARD).exists():
+            return
+        with located(out / CARD):
+            theirs = Card.model_validate(read_json(out / CARD))
+        keys = {"kind", "prompt", "backbone", "data_sha256"}  # All that an older card can tell by.
+        alike = theirs.model_dump(include=keys) == self.card.model_dump(include=keys)
+        if not alike or theirs.run not in (None, self.identity):
+            raise SwmError(
+                "This is another run's model, and would be lost. Move it, or name a new folder.",
+                file=out,
+            )
 
     @classmethod
     def read(cls, workdir: Path) -> Self:
@@ -86,6 +120,9 @@ class RunFile(BaseModel):
 def _card(config: TrainConfig, splits: Splits, backbone: ModelFolder) -> Card:
     transitions = [entry.transition for entry in splits.train + splits.valid]
     dates = [day_of(transition.t) for transition in transitions]
+    fitted = [day_of(entry.transition.t) for entry in splits.train]
+    # Records that were built with the earlier cutoff have no later news to learn from.
+    built = {getattr(transition, "news_cutoff", None) for transition in transitions}
     name, released = config.backbone, RELEASE_DATES.get(config.backbone)
     if backbone.card:  # A model that is trained further has still seen what it saw before.
         earlier = backbone.card_of(config.kind)
@@ -95,13 +132,17 @@ def _card(config: TrainConfig, splits: Splits, backbone: ModelFolder) -> Card:
             log.warning("The backbone learned another wording. Give that with --template.")
         name, released = earlier.backbone, earlier.backbone_released
         dates += filter(None, [earlier.last_training_date])
+        fitted += filter(None, [earlier.fitted_until or earlier.last_training_date])
     return Card(
         kind=config.kind,
         prompt=config.prompt,
         temperature=config.loss.temperature if config.kind == "attributor" else 1.0,
         backbone=name,
-        backbone_released=released,
+        backbone_released=config.backbone_released or released,
         teachers=tuple(sorted({t.teacher for t in transitions if t.teacher})),
         data_sha256=splits.sha256,
         last_training_date=max(dates),
+        fitted_until=max(fitted),
+        news_cutoff="last-price" if built == {"last-price"} else config.data.news_cutoff,
+        longest_step=max(entry.transition.step for entry in splits.train),
     )

@@ -32,7 +32,8 @@ class Splits:
     sha256: dict[str, tuple[str, ...]]  # Of the files behind `data.train` and `data.valid`.
 
 
-def read_splits(config: DataConfig) -> Splits:
+def read_splits(config: DataConfig, keep_leaks: bool = False) -> Splits:
+    """No training history holds a validation target, unless `keep_leaks` says so."""
     files = {
         "data.train": _expand(config.train, "data.train"),
         "data.valid": _expand(config.valid, "data.valid"),
@@ -46,6 +47,8 @@ def read_splits(config: DataConfig) -> Splits:
 
     held_out = {entry.transition.key for entry in valid}
     kept = [entry for entry in train if entry.transition.key not in held_out]
+    shown = {entry.transition.key for entry in valid if not keep_leaks}
+    kept = [entry for entry in kept if shown.isdisjoint(entry.transition.history_keys)]
     if not kept:
         raise SwmError(
             "Nothing is left to train on once validation is set aside. Give transitions "

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import asdict
+from datetime import date
 from functools import partial
 from pathlib import Path
 from typing import Any, get_args
@@ -12,10 +13,11 @@ from swm_jax.evaluation import controls
 from swm_jax.evaluation.comparison import Method
 from swm_jax.evaluation.pools import Order, with_pool
 from swm_jax.evaluation.scores import method_scores
-from swm_jax.files import check_output, write_json
+from swm_jax.files import check_output, json_kind, write_json
 from swm_jax.hub import local_file
 from swm_jax.inference.social_world_model import DEFAULT_SETTINGS, SocialWorldModel
 from swm_jax.labelling.agreement import Profile
+from swm_jax.method.knowledge import fitted_until
 from swm_jax.models.loading import Named, check_named, resolve
 from swm_jax.models.settings import ModelSettings
 from swm_jax.net.cache import OUTPUTS_NAME, AnswerCache
@@ -27,6 +29,7 @@ from swm_jax.records.predictions import (
     Prediction,
     prediction_row,
 )
+from swm_jax.records.times import day_of
 from swm_jax.records.transitions import unique_transitions
 from swm_jax.records.types import Transition
 from swm_jax.reporting.ablations import FORMAT_VERSION
@@ -52,7 +55,8 @@ def ablate(
     Each other teacher has the records as it labelled them, and maybe a world model that it taught.
     """
     teachers = teachers or {}
-    check_output(out, map(local_file, [records, *(file for file, _ in teachers.values())]))
+    inputs = [records, *(file for file, _ in teachers.values())]
+    check_output(out, json_kind("ablations", "results", "skipped"), map(local_file, inputs))
     main = [*world_models.values()][-1], [*attributors.values()][-1]
     for model in world_models.values():
         check_named(model, main[1])
@@ -101,7 +105,7 @@ class _Study:
         load: Callable[..., SocialWorldModel],
         policy: NewsPolicy,
     ) -> None:
-        self._records, self._main, self._load, self.policy = records, main, load, policy
+        self._records, self._main, self._load = records, main, load
         self._loaded: tuple[Sequence[Named], SocialWorldModel] | None = None
         everything = [transition for _, transition in unique_transitions(records)]
         self._transitions = [t for t in everything if t.delta is not None and not t.needs_scores]
@@ -112,6 +116,16 @@ class _Study:
             )
         left = len(everything) - len(self._transitions)
         self.notes = [f"Ablations of {left:,} transitions: no target or no scores."] * bool(left)
+        self.policy = self._models().own_policy(policy)
+        until = fitted_until(self._models().abouts.values(), records) or date.min
+        later = [t for t in self._transitions if day_of(t.t) > until]
+        if not later:
+            raise SwmError(
+                f"The models were fitted on days up to {until}. Give later records.", file=records
+            )
+        if left := len(self._transitions) - len(later):
+            self.notes.append(f"Ablations of {left:,} transitions: the models were fitted on them.")
+        self._transitions = later
 
     def world_models(self, models: Mapping[str, Named]) -> Iterator[Result]:
         for name, model in models.items():
@@ -163,6 +177,13 @@ class _Study:
             )
         return [theirs[transition.key] for transition in self._transitions]
 
+    def _models(self, world_model: Named = None, attributor: Named = None) -> SocialWorldModel:
+        pair = resolve(world_model or self._main[0], attributor or self._main[1])[:2]
+        if self._loaded is None or self._loaded[0] != pair:
+            self._loaded = None  # Memory may hold only one pair.
+            self._loaded = pair, self._load(*pair)
+        return self._loaded[1]
+
     def _rows(
         self,
         transitions: Sequence[Transition],
@@ -171,14 +192,10 @@ class _Study:
         attributor: Named = None,
         max_news: int | None = None,
     ) -> list[Prediction]:
-        pair = resolve(world_model or self._main[0], attributor or self._main[1])[:2]
-        if self._loaded is None or self._loaded[0] != pair:
-            self._loaded = None  # Memory may hold only one pair.
-            self._loaded = pair, self._load(*pair)
-        swm, policy = self._loaded[1], self.policy
+        swm, policy = self._models(world_model, attributor), self.policy
         policy = policy if max_news is None else NewsPolicy(policy.cutoff, max_news, policy.seed)
         method = POSTERIOR_METHOD if posterior else PRIOR_METHOD
-        origin = swm.origin(method, policy.cutoff, self._records)
+        origin = swm.origin(method, policy.news_cutoff, self._records)
         with progress("Ablating", len(transitions)) as advance:
             if posterior:
                 forecasts = swm.forecast_with_posterior(transitions, policy, advance)
@@ -196,6 +213,7 @@ class _Study:
 
 
 def _result(series: str, setting: str, rows: Iterable[Prediction]) -> Result:
-    scores = method_scores(Method.of(series, rows))
-    kept = {key: scores[key] for key in ("all", "attributed", "attribution", "missing", "memory")}
+    scores = method_scores(Method.of(series, rows, include_fitted=True))
+    keys = "task", "marks", "all", "attributed", "attribution", "missing", "memory"
+    kept = {key: scores[key] for key in keys}
     return {"series": series, "setting": setting, **kept}

@@ -1,8 +1,8 @@
 """From records and two models to each month's skill, and the return of trading on it."""
 
 import hashlib
-import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import date
 from pathlib import Path
 from typing import Any
@@ -11,23 +11,23 @@ from swm_jax.calibration.calibration import DEFAULT_LEVEL
 from swm_jax.calibration.signals import Case
 from swm_jax.errors import Location, SwmError
 from swm_jax.evaluation.backtest import MIN_PAST, skill, walk_forward
+from swm_jax.evaluation.marks import task_of
 from swm_jax.evaluation.memory import memory_scores
 from swm_jax.evaluation.trading import Terms, returns
-from swm_jax.files import check_output, write_json
+from swm_jax.files import check_output, json_kind, write_json
 from swm_jax.hub import local_file
 from swm_jax.inference.social_world_model import DEFAULT_SETTINGS
 from swm_jax.models.loading import Named
 from swm_jax.models.settings import ModelSettings
+from swm_jax.records import predictions
 from swm_jax.records.candidates import NewsPolicy
 from swm_jax.records.forecast import check_reading
 from swm_jax.records.jsonl import write_jsonl
-from swm_jax.records.predictions import PRIOR_METHOD, prediction_row
+from swm_jax.records.predictions import prediction_row
 from swm_jax.records.sampling import Sampling
 from swm_jax.records.times import day_of
 from swm_jax.records.types import Transition
 from swm_jax.workflows.past import Past, cached_models
-
-log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 RESULT, ROWS = "backtest.json", "backtest.jsonl"
@@ -46,10 +46,11 @@ def backtest(
     settings: ModelSettings = DEFAULT_SETTINGS,
 ) -> dict[str, Any]:
     """Tests on the targets after all that the models may have seen, in a `sample` of the events."""
-    policy, terms = policy or NewsPolicy("last-price"), terms or Terms()
+    policy, terms = policy or NewsPolicy(), terms or Terms()
     check_reading("mean", level)
-    for name in (RESULT, ROWS):
-        check_output(out / name, [local_file(file) for file in records])
+    policy = replace(policy, cutoff=policy.cutoff or "last-price")
+    for name, kind in ((RESULT, json_kind("a backtest", "months")), (ROWS, predictions.ROWS)):
+        check_output(out / name, kind, [local_file(file) for file in records])
     with cached_models(world_model, attributor, out, template, settings) as swm:
         horizon = swm.horizon or date.min
 
@@ -66,15 +67,12 @@ def backtest(
                 file=records[-1],
             )
         rows, late_pools = [], 0
-        for file, transition, forecast in past.forecasts(policy):
-            origin = swm.origin(PRIOR_METHOD, policy.cutoff, file)
+        for origin, transition, forecast in past.forecasts(policy):
             rows.append(
                 (prediction_row(transition, forecast, origin), Case.of(transition, forecast))
             )
             late_pools += policy.cutoff == "last-price" and "late" in forecast.dropped
-        undated = not all(about.last_training_date for about in swm.abouts.values())
-    if undated:
-        log.warning("A model does not say what it trained on. Give only records from after that.")
+    undated = not swm.is_dated
 
     months = list(walk_forward(rows, past.prices_only, level))
     tested = [row for *_, some in months for row in some]
@@ -92,7 +90,8 @@ def backtest(
     result = {
         "format_version": FORMAT_VERSION,
         "news_cutoff": policy.cutoff,
-        "model_date": swm.model_date,
+        "model_date": tested[0].model_date,
+        "task": task_of(tested),
         "sampling": sampling.model_dump(),
         "prices_only": len(past.prices_only),
         "too_early": len(rows) - len(tested),
@@ -129,8 +128,8 @@ def _why_no_returns(
         )
     if undated:
         reasons.append(
-            "A model may have trained on these very days. Give it a swm.json with its "
-            "last_training_date, or for an llm: model, give --released."
+            "A model's date is unknown, so it may have seen these very days. Give --released for "
+            "its backbone. A folder also needs a swm.json with its last_training_date."
         )
     if why := sampling.why_selected():
         reasons.append(

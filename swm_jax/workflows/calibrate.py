@@ -3,9 +3,10 @@
 import logging
 from collections.abc import Sequence
 from pathlib import Path
+from statistics import median_low
 from typing import Any
 
-from swm_jax.calibration.calibration import Calibration, Source
+from swm_jax.calibration.calibration import CALIBRATION, Calibration, Source
 from swm_jax.calibration.fitting import MIN_CASES, fit_calibration
 from swm_jax.calibration.signals import Case, has_few_events
 from swm_jax.errors import Location, SwmError
@@ -13,11 +14,13 @@ from swm_jax.evaluation.memory import memory_scores
 from swm_jax.files import check_output, sha256
 from swm_jax.hub import local_file
 from swm_jax.inference.social_world_model import DEFAULT_POLICY, DEFAULT_SETTINGS, SocialWorldModel
+from swm_jax.method.knowledge import fitted_until
 from swm_jax.models.loading import Named
 from swm_jax.models.settings import ModelSettings
 from swm_jax.records.candidates import NewsPolicy
-from swm_jax.records.predictions import PRIOR_METHOD, prediction_row
+from swm_jax.records.predictions import prediction_row
 from swm_jax.records.sampling import MANY_JUMPS, Sampling, SamplingTally
+from swm_jax.records.split_files import ordinary_days
 from swm_jax.records.times import day_of
 from swm_jax.workflows.past import Past, cached_models
 
@@ -33,11 +36,18 @@ def calibrate(
     drift_from: Sequence[Location] = (),
     template: Location | None = None,
     settings: ModelSettings = DEFAULT_SETTINGS,
+    jumps: bool = False,
 ) -> Calibration:
-    """The models never read `drift_from`, so it may hold their training records."""
-    check_output(out, [local_file(file) for file in (*records, *drift_from)])
+    """The models never read `drift_from`, so it may hold their training records.
+
+    Where a build wrote ordinary days beside its jumps, those are used, unless `jumps` is set.
+    """
+    check_output(out, CALIBRATION, [local_file(file) for file in (*records, *drift_from)])
+    if not jumps and all(ordinary := list(map(ordinary_days, records))):
+        records = list(filter(None, ordinary))
+        log.info("Using the ordinary days in %s (see --jumps).", ", ".join(map(str, records)))
     with cached_models(world_model, attributor, out.parent, template, settings) as swm:
-        past = Past(swm)
+        past, policy = Past(swm), swm.own_policy(policy)
         for file in records:
             before = len(past.held_out)
             past.read([file], lambda transition: True)
@@ -48,15 +58,14 @@ def calibrate(
                 f"{MIN_CASES}, and some hundreds if you can.",
                 file=records[0],
             )
-        own = past.sampling.result()
-        past.sampling = SamplingTally()
-        past.read(drift_from, lambda transition: False)
-        sampling = _sampling(own, past.sampling.result())
-        cases, controlled = [], []
-        for file, transition, forecast in past.forecasts(policy):
+        sampling = past.sampling.result()
+        for file in drift_from:
+            _add_if_alike(file, past, sampling)
+        cases, controlled, steps = [], [], []
+        for origin, transition, forecast in past.forecasts(policy):
             cases.append(Case.of(transition, forecast))
+            steps.append(transition.step)
             if forecast.no_news_delta is not None:
-                origin = swm.origin(PRIOR_METHOD, policy.cutoff, file)
                 controlled.append(prediction_row(transition, forecast, origin))
         if len(cases) < MIN_CASES:
             raise SwmError(f"Only {len(cases)} answers were readable. Use another model.")
@@ -64,11 +73,12 @@ def calibrate(
         cases += past.prices_only
         source = Source(
             models=swm.identities,
-            news_cutoff=policy.cutoff,
+            news_cutoff=policy.news_cutoff,
             held_out=len(past.held_out) - past.missing,
             prices_only=len(past.prices_only),
             last_target=day_of(max(case.t for case in cases)),
             sampling=sampling,
+            step=round(median_low(steps), 4),
         )
     if has_few_events(cases):
         log.warning("There are too few events to cross-validate by, so weeks take their place.")
@@ -85,37 +95,29 @@ def _check_memory(memory: dict[str, Any] | None) -> None:
         log.info("The control for memory: %s", memory["verdict"])
 
 
-def _sampling(held_out: Sampling, others: Sampling) -> Sampling:
-    """The one to warn by. Pooled, ordinary days would hide a set of jumps."""
-    ours, theirs = held_out.jump_share, others.jump_share
-    if ours is not None and theirs is not None and abs(ours - theirs) > MANY_JUMPS:
-        log.warning(
-            "Jumps are %.0f%% of the records but %.0f%% of --drift-from, so the drift and the "
-            "intervals will suit neither. Give files that were built alike.",
-            *(100 * ours, 100 * theirs),
-        )
-    return others if others.favours_jumps and not held_out.favours_jumps else held_out
+def _add_if_alike(file: Location, past: Past, held_out: Sampling) -> None:
+    """Mixed, jumps and ordinary days would give a drift and intervals that suit neither."""
+    before, past.sampling = len(past.prices_only), SamplingTally()
+    past.read([file], lambda transition: False)
+    theirs = past.sampling.result()
+    apart = abs((theirs.jump_share or 0) - (held_out.jump_share or 0)) > MANY_JUMPS / 2
+    if apart and theirs.favours_jumps != held_out.favours_jumps:
+        del past.prices_only[before:]
+        kinds = ["ordinary days", "jumps"][:: 1 if held_out.favours_jumps else -1]
+        log.warning("%s is left out: it has %s, and the records have %s.", file, *kinds)
 
 
 def _check_held_out(file: Location, times: Sequence[float], swm: SocialWorldModel) -> None:
-    digest = sha256(local_file(file))
+    """On days that they learned from, the models' news would look better than it is."""
+    digest, remedy = sha256(local_file(file)), "Calibrate on later records"
     for kind, about in swm.abouts.items():
-        name = kind.replace("_", " ")
+        name, until = kind.replace("_", " "), fitted_until([about], file)
         if digest in about.data_sha256.get("data.train", ()):
-            raise SwmError(
-                f"The {name} trained on this file, so its news would look better than it is. "
-                "Calibrate on later records, and give this one with --drift-from.",
-                file=file,
-            )
-        if digest in about.data_sha256.get("data.valid", ()):
-            continue  # It only chose the checkpoint.
-        if about.last_training_date is None:
-            log.warning(
-                "%s: the %s does not say what it trained on. Check this is later.", file, name
-            )
-        elif early := sum(day_of(t) <= about.last_training_date for t in times):
-            log.warning(
-                "%s: the %s may have trained on %d of these, which are no later than its data (%s)."
-                " If so, the calibration will trust news too much.",
-                *(file, name, early, about.last_training_date),
-            )
+            problem = f"The {name} trained on this file"
+        elif until and (early := sum(day_of(t) <= until for t in times)):
+            problem = f"The {name} trained on days up to {until}, as {early:,} of these are"
+        else:
+            if about.last_training_date is None:
+                log.warning("%s: the %s does not say what it trained on.", file, name)
+            continue
+        raise SwmError(f"{problem}. {remedy}, and give these with --drift-from.", file=file)

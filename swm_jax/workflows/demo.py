@@ -6,15 +6,30 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from swm_jax.calibration.calibration import CALIBRATION
 from swm_jax.calibration.fitting import MIN_CASES
 from swm_jax.evaluation.controls import shuffle_news
 from swm_jax.evaluation.scores import evaluate
+from swm_jax.files import OutputKind, check_output, check_unused
 from swm_jax.inference.forecast_file import forecast_file
 from swm_jax.inference.social_world_model import SocialWorldModel
 from swm_jax.method.simulations import Simulation
 from swm_jax.models.demo_folder import DemoFolder
-from swm_jax.records.invented_world import invent_world, what_if_headlines
-from swm_jax.records.split_files import find_splits
+from swm_jax.records.candidates import NewsPolicy
+from swm_jax.records.invented_world import (
+    SPLITS,
+    invent_ordinary_days,
+    invent_world,
+    what_if_headlines,
+)
+from swm_jax.records.predictions import ROWS
+from swm_jax.records.split_files import (
+    ORDINARY_FOLDER,
+    Files,
+    find_splits,
+    ordinary_days,
+    splits_in_time,
+)
 from swm_jax.records.transitions import read_transitions, unique_transitions, write_transitions
 from swm_jax.records.types import State, Transition
 from swm_jax.training.config_files import load_config
@@ -24,6 +39,8 @@ from swm_jax.workflows.calibrate import calibrate
 log = logging.getLogger(__name__)
 
 CONFIGS = {"world_model": "wm_small", "attributor": "attributor_small"}
+SHUFFLED, ROWS_OF_SHUFFLED = "shuffled/test.jsonl", "shuffled/predictions.jsonl"
+ROWS_OF_TEST, ROWS_OF_FORECAST = "predictions.jsonl", "predictions-last-price.jsonl"
 
 # The invented world is easy, and its past prices say nothing, so prompts show few.
 INVENTED_SETTINGS = {
@@ -34,11 +51,13 @@ INVENTED_SETTINGS = {
     "packing.row_lengths": (384, 768),
 }
 
+_RECORDS = OutputKind("the demo's records", lambda path: any(read_transitions(path)))
+
 
 @dataclass(frozen=True)
 class DemoResult:
     scores: dict[str, Any]
-    shuffled_scores: dict[str, Any]  # With the news shuffled between transitions.
+    variants: dict[str, dict[str, Any]]  # The scores with the news shuffled, and as a forecast.
     state: State
     simulations: list[Simulation]
 
@@ -48,12 +67,9 @@ def run_demo(
 ) -> DemoResult:
     """`data` holds train.jsonl, test.jsonl and maybe valid.jsonl. Without it, data is invented."""
     invented, folder = data is None, DemoFolder(out)
-    if data is None:
-        data = out / "data"
-        log.info("Inventing markets, prices and news in %s. None of it is real.", data)
-        for split, transitions in invent_world().items():
-            write_transitions(data / f"{split}.jsonl", transitions)
-    train_files, valid_files, test_files = find_splits(data).values()
+    _check_own(folder, invented)
+    files = splits_in_time(find_splits(data)) if data else _invent(out / "data")
+    train_files, valid_files, test_files = files.values()
     test = [transition for file in test_files for _, transition in unique_transitions(file)]
 
     settings: dict[str, Any] = {
@@ -65,7 +81,7 @@ def run_demo(
     models = []
     for kind, config in configs.items():
         log.info("Training the %s.", kind.replace("_", " "))
-        models.append(train(config, out / kind))
+        models.append(train(config, out / kind, keep_unlearned=True))
     world_model, attributor = models
 
     if (
@@ -73,17 +89,22 @@ def run_demo(
         >= MIN_CASES
     ):
         log.info("Calibrating on the validation records.")
-        calibrate(valid_files, folder.calibration, world_model, attributor, drift_from=train_files)
+        drift_from = [] if all(map(ordinary_days, valid_files)) else train_files
+        calibrate(valid_files, folder.calibration, world_model, attributor, drift_from=drift_from)
 
-    def score(records: Path, predictions: Path) -> dict[str, Any]:
+    def score(records: Path, predictions: Path, policy: NewsPolicy) -> dict[str, Any]:
         log.info("Forecasting %s.", records)
-        forecast_file(records, predictions, world_model, attributor)
+        forecast_file(records, predictions, world_model, attributor, policy)
         return evaluate(predictions)
 
     write_transitions(folder.markets, test)
-    write_transitions(out / "shuffled" / "test.jsonl", shuffle_news(test))
-    scores = score(folder.markets if test_files[1:] else test_files[0], out / "predictions.jsonl")
-    shuffled = score(out / "shuffled" / "test.jsonl", out / "shuffled" / "predictions.jsonl")
+    write_transitions(out / SHUFFLED, shuffle_news(test))
+    tested = folder.markets if test_files[1:] else test_files[0]
+    scores = score(tested, out / ROWS_OF_TEST, NewsPolicy())
+    variants = {"with news shuffled": score(out / SHUFFLED, out / ROWS_OF_SHUFFLED, NewsPolicy())}
+    if scores["task"] == "nowcast":
+        early = score(tested, out / ROWS_OF_FORECAST, NewsPolicy("last-price"))
+        variants["as a forecast, at the last price"] = early
 
     example = next((transition for transition in test if transition.news), test[0])
     headlines = what_if_headlines(example.question) if invented else _own_headlines(example)
@@ -91,7 +112,35 @@ def run_demo(
     swm = SocialWorldModel.load(world_model, attributor)
     swm.quiet = True
     simulations = swm.simulate(state, headlines if invented or not swm.invented else [])
-    return DemoResult(scores, shuffled, state, simulations)
+    return DemoResult(scores, variants, state, simulations)
+
+
+def _check_own(folder: DemoFolder, invented: bool) -> None:
+    """Before anything is written. A folder is a demo's once that has begun to train in it."""
+    out, rows = folder.path, (ROWS_OF_TEST, ROWS_OF_FORECAST, ROWS_OF_SHUFFLED)
+    kinds = {folder.calibration: CALIBRATION, folder.markets: _RECORDS, out / SHUFFLED: _RECORDS}
+    kinds |= {out / name: ROWS for name in rows}
+    if not (folder.world_model.parent / "run.json").exists():
+        check_unused(out, [str(path.relative_to(out)) for path in kinds], "swm demo")
+    for name, own in _invented_files().items() if invented else ():
+        kinds[out / "data" / f"{name}.jsonl"] = _just(own)
+    for path, kind in kinds.items():
+        check_output(path, kind)
+
+
+def _just(own: list[Transition]) -> OutputKind:
+    return OutputKind("the demo's invented records", lambda path: [*read_transitions(path)] == own)
+
+
+def _invented_files() -> dict[str, list[Transition]]:
+    return invent_world() | {f"{ORDINARY_FOLDER}/valid": invent_ordinary_days()}
+
+
+def _invent(data: Path) -> Files:
+    log.info("Inventing markets, prices and news in %s. None of it is real.", data)
+    for name, transitions in _invented_files().items():
+        write_transitions(data / f"{name}.jsonl", transitions)
+    return {split: [data / f"{split}.jsonl"] for split in SPLITS}
 
 
 def _own_headlines(transition: Transition) -> list[str]:

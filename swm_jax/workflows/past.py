@@ -15,6 +15,7 @@ from swm_jax.net.cache import OUTPUTS_NAME, AnswerCache
 from swm_jax.progress import progress
 from swm_jax.records.candidates import NewsPolicy
 from swm_jax.records.forecast import Forecast
+from swm_jax.records.predictions import PRIOR_METHOD, Origin
 from swm_jax.records.sampling import SamplingTally
 from swm_jax.records.transitions import numbered_transitions
 from swm_jax.records.types import Transition
@@ -77,10 +78,14 @@ class Past:
             if unusable:
                 log.warning("%s: left out %d with no target price, or repeated.", file, unusable)
 
-    def forecasts(self, policy: NewsPolicy) -> Iterator[tuple[Location, Transition, Forecast]]:
+    def forecasts(self, policy: NewsPolicy) -> Iterator[tuple[Origin, Transition, Forecast]]:
         """Those whose answer is missing are counted, and left out."""
+        origins = {
+            file: self._swm.origin(PRIOR_METHOD, policy.news_cutoff, file)
+            for file, _ in self._lines
+        }
         pairs = (
-            (file, transition)
+            (origins[file], transition)
             for file, lines in self._lines
             if lines
             for line, transition in numbered_transitions(file)
@@ -90,10 +95,10 @@ class Past:
         with progress("Forecasting", len(self.held_out)) as advance:
             forecasts = self._swm.forecast_many((t.query for _, t in inputs), policy, advance)
             forecasts = self._swm.with_memory_control((t for _, t in past), forecasts)
-            for (file, transition), forecast in zip(hindsight, forecasts, strict=True):
+            for (origin, transition), forecast in zip(hindsight, forecasts, strict=True):
                 if forecast.unreadable:
                     self.missing += 1
                 else:
-                    yield file, transition, forecast
+                    yield origin, transition, forecast
         if self.missing:
             log.warning("Transitions left out: %d with no readable answer.", self.missing)

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +14,21 @@ from swm_jax.baselines.registry import CLASSES, NETWORKS, TUNED, make_baseline
 from swm_jax.baselines.run import run_baseline
 from swm_jax.errors import Location, SwmError
 from swm_jax.evaluation.audit import audit
-from swm_jax.files import locked, read_versioned, sha256, write_json
+from swm_jax.files import (
+    check_output,
+    check_unused,
+    json_kind,
+    locked,
+    read_versioned,
+    sha256,
+    write_json,
+)
 from swm_jax.inference.forecast_file import forecast_file
 from swm_jax.net.cache import CACHE_NAME, OUTPUTS_NAME, AnswerCache
+from swm_jax.records.candidates import PAPER_POLICY, Cutoff
 from swm_jax.records.jsonl import read_jsonl
 from swm_jax.records.predictions import Prediction
-from swm_jax.records.split_files import Files, find_splits, stem
+from swm_jax.records.split_files import Files, find_splits, splits_in_time, stem
 from swm_jax.records.transitions import has_scores, read_transitions, write_transitions
 from swm_jax.reporting.report import write_report
 from swm_jax.training.config import TrainConfig
@@ -31,6 +40,7 @@ log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 STUDY = "study.json"
+FORECAST = "swm-last-price"  # The prior again, with only the news that the last price knew.
 STEPS = (*CLASSES, "networks", "tuned", "swm", "ablations")
 
 
@@ -49,6 +59,9 @@ def reproduce(data: Path, out: Path, request: Request) -> list[str]:
         raise SwmError(f"{name!r} is none of {', '.join(STEPS)}.", field="--skip")
     for method in request.methods:
         make_baseline(str(method))
+    check_output(out / STUDY, json_kind("a study", "preset"))
+    if not (out / STUDY).exists():
+        check_unused(out, ["predictions", "subset", "ablations", "report.*"], "swm reproduce")
     with locked(out / STUDY):
         run = _Run(data, out, request)
         run.baselines()  # First, because JAX would take most of a GPU's memory from PyTorch.
@@ -70,14 +83,15 @@ def reproduce(data: Path, out: Path, request: Request) -> list[str]:
 class _Run:
     def __init__(self, data: Path, out: Path, request: Request) -> None:
         self._out, self._request, self._preset = out, request, request.preset
-        self._files = find_splits(data)
+        self._found = find_splits(data)
+        self._files = splits_in_time(self._found)
         self._teachers = {
             p.name: find_splits(p, ["test"]) for p in sorted(data.glob("teachers/*/"))
         }
         self.skipped: list[str] = []
         self.ablations: list[Path] = []
         self._rows: set[Path] = set()
-        findings = audit([file for files in self._files.values() for file in files]).findings
+        findings = audit([file for files in self._found.values() for file in files]).findings
         self.notes = [f"`swm check` found: {finding}" for finding in findings]
         for note in self.notes:
             log.warning("%s", note)
@@ -129,6 +143,7 @@ class _Run:
         world_model, attributor = ([*sizes.values()][-1] for sizes in models)
         for test in self._files["test"]:
             self._forecast(test, world_model, attributor, "swm-prior")
+            self._forecast(test, world_model, attributor, FORECAST, "last-price")
             if not has_scores(test):
                 self.skipped.append(
                     f"the posterior and ablations of {test.name}: it is unlabelled."
@@ -137,7 +152,9 @@ class _Run:
             self._forecast(test, world_model, None, "swm-posterior")
             out = self._out / "ablations" / f"{stem(test)}.json"
             if ablating and not out.exists():
-                ablate.ablate(test, out, models[0], models[1], self._other_teachers(test))
+                ablate.ablate(
+                    test, out, models[0], models[1], self._other_teachers(test), PAPER_POLICY
+                )
             if ablating:
                 self.ablations.append(out)
                 self.skipped += read_versioned(out, ablate.FORMAT_VERSION)["skipped"]
@@ -148,7 +165,13 @@ class _Run:
         files = sorted(sorted(files), key=_place)
         names = {file: next(read_jsonl(file, Prediction))[1].method for file in files}
         counts = Counter(name for file, name in names.items() if not file.name.startswith("swm-"))
-        return {f: f"{name} ({f.stem})" if counts[name] > 1 else None for f, name in names.items()}
+        early = {
+            file: "SWM (prior, last price)" for file in files if file.name.startswith(FORECAST)
+        }
+        return {
+            file: early.get(file) or (f"{name} ({file.stem})" if counts[name] > 1 else None)
+            for file, name in names.items()
+        }
 
     def _baseline(
         self, name: str, folder: str, files: Files, settings: Mapping[str, Any], label: str = ""
@@ -163,7 +186,7 @@ class _Run:
         log.info("Baseline: %s.", name)
         try:
             baseline = make_baseline(name, settings, cache=self._out / CACHE_NAME)
-            run_baseline(baseline, files["test"], out, files["train"], files["valid"])
+            run_baseline(baseline, files["test"], out, files["train"], files["valid"], PAPER_POLICY)
         except Exception as error:  # One method's fault should not cost the others their night.
             reason = str(error) if isinstance(error, SwmError) else repr(error)
             log.warning("Skipping %s: %s", name, reason, exc_info=not isinstance(error, SwmError))
@@ -200,22 +223,32 @@ class _Run:
         workdir = self._out / f"{config.kind}-{name.replace(' ', '-')}"
         if not (workdir / "model").exists():
             log.info("Training the %s: %s.", config.kind.replace("_", " "), name)
-            train(config, workdir)
+            train(config, workdir, keep_unlearned=True)
         return workdir / "model"
 
-    def _forecast(self, test: Path, world_model: Path, attributor: Path | None, name: str) -> None:
+    def _forecast(
+        self,
+        test: Path,
+        world_model: Path,
+        attributor: Path | None,
+        name: str,
+        cutoff: Cutoff | None = None,
+    ) -> None:
         self._rows.add(out := self._out / "predictions" / f"{name}-{stem(test)}.jsonl")
         if not out.exists():
             (self._out / "ablations").mkdir(exist_ok=True)
             with closing(AnswerCache(self._out / "ablations" / OUTPUTS_NAME)) as cache:
-                forecast_file(test, out, world_model, attributor, cache=cache)
+                policy = replace(PAPER_POLICY, cutoff=cutoff)
+                forecast_file(test, out, world_model, attributor, policy, cache=cache)
 
     def _other_teachers(self, test: Path) -> dict[str, tuple[Path, Path | None]]:
         main = [*self._preset.world_models.values()][-1]
         return {
             name: (
                 file,
-                self._trained(self._config(*main, files), f"of-{name}") if files["train"] else None,
+                self._trained(self._config(*main, splits_in_time(files)), f"of-{name}")
+                if files["train"]
+                else None,
             )
             for name, files in self._teachers.items()
             for file in files["test"]
@@ -223,7 +256,7 @@ class _Run:
         }
 
     def _check_same_study(self) -> None:
-        folders = [self._files, *self._teachers.values()]
+        folders = [self._found, *self._teachers.values()]
         study = {
             "format_version": FORMAT_VERSION,
             "preset": self._preset.name,
@@ -240,7 +273,7 @@ class _Run:
 
 def _place(file: Path) -> int:
     """As in the paper's table."""
-    order = [*CLASSES, "own", "swm-prior", "swm-posterior"]
+    order = [*CLASSES, "own", "swm-prior", FORECAST, "swm-posterior"]
     return next(
         (i for i, name in enumerate(order) if f"{file.stem}-".startswith(f"{name}-")), len(order)
     )

@@ -13,6 +13,7 @@ from swm_jax.baselines.llm_forecasting import trimmed_mean
 from swm_jax.baselines.registry import NETWORKS, TUNED, make_baseline
 from swm_jax.baselines.run import run_baseline
 from swm_jax.metrics import forecast_metrics
+from swm_jax.records.times import iso_time
 from tests.helpers import DAY, T0, item, read_lines, record, transition, write_lines
 
 TINY = {"batch_size": 4, "validations": 1, "learning_rate": 1e-2}
@@ -33,7 +34,7 @@ def baseline(name, backbone, **changes):
     return make_baseline(name, SETTINGS[name] | changes)
 
 
-def planted(count, seed, in_news):
+def planted(count, seed, in_news, t=T0):
     """The price goes up or down by 0.3: as the headline says, or else against its last change."""
     rng = np.random.default_rng(seed)
     for i in range(count):
@@ -45,9 +46,9 @@ def planted(count, seed, in_news):
             market_id=f"{seed}-{i}",
             event_id=f"{seed}-{i}",
             question="Open?",
-            history=[{"t": T0 + (k - 3) * DAY, "p": p} for k, p in enumerate(prices)],
-            target={"t": T0 + DAY, "p": 0.8 if up else 0.2},
-            news=[item(title)],
+            history=[{"t": t + (k - 3) * DAY, "p": p} for k, p in enumerate(prices)],
+            target={"t": t + DAY, "p": 0.8 if up else 0.2},
+            news=[item(title, iso_time(t + DAY / 2))],
             attributions=[],
         )
 
@@ -116,7 +117,8 @@ def test_ridge_equals_least_squares_when_its_penalty_is_slight(tmp_path):
 
 
 def test_a_stopped_training_goes_on_to_the_same_result(tmp_path, monkeypatch):
-    train, test = (write_lines(tmp_path / f"{n}.jsonl", *planted(n, n, False)) for n in (8, 2))
+    train = write_lines(tmp_path / "train.jsonl", *planted(8, 8, False))
+    test = write_lines(tmp_path / "test.jsonl", *planted(2, 2, False, T0 + DAY))
     valid = write_lines(tmp_path / "valid.jsonl", *planted(3, 3, False))
     method, steps = make_baseline("informer", {"steps": 6, "validations": 3}), []
     run_baseline(method, [test], tmp_path / "whole.jsonl", [train], [valid])

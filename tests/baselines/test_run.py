@@ -77,3 +77,9 @@ def test_a_missing_extra_says_what_to_install(run, monkeypatch):
     assert "needs neuralforecast. In the clone, run pip install '.[baselines]'" in run(
         "fnf", code=2
     )
+
+
+def test_training_past_the_tests_start_is_refused(run, tmp_path):
+    late = on_day(5, "other") | {"event_id": "other"}
+    train = write_lines(tmp_path / "train.jsonl", on_day(1), on_day(2), late)
+    assert "line 3: This target" in run("ridge", "--train", train, code=2)

@@ -107,7 +107,7 @@ def test_markets_that_never_move():
     still = Case(Signals.of([Price(t=0, p=0.5)]), 0.0, "e", 0, True)
     fitted = fit_calibration([still._replace(event=str(i)) for i in range(99)])
     _, outlook = fitted.outlook(still.signals, "mean", 0.9)
-    assert (outlook.lower, outlook.mean_price, outlook.upper) == (0.5, 0.5, 0.5)
+    assert (outlook.lower, outlook.mean_price, outlook.upper) == pytest.approx((0.499, 0.5, 0.501))
     assert outlook.rise_probability == 0.005
 
 

@@ -125,7 +125,10 @@ def test_demo_on_a_folder_of_records(swm, backbone, data, tmp_path):
         ("forecast r.jsonl --world-model ./m --posterior --out o", "no such folder"),
         ("forecast r.jsonl --world-model ./m --posterior --out r.jsonl/o", "Check the path"),
         ("simulate --world-model ./m --question Q --news N --prices 41,44", "divide by 100"),
-        ("simulate --world-model ./m --question Q --news N --prices 0.4,,0.5", "--prices: Cannot"),
+        (
+            "simulate --world-model ./m --question Q --news N --prices 0.4,,0.5",
+            "--prices: A price is blank",
+        ),
         ("train --config wm_small --config.seed", "value is missing"),
         ("train --config wm_small --seed=1", "--config.KEY=VALUE"),
     ],

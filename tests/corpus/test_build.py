@@ -1,5 +1,8 @@
 import hashlib
 import json
+import time
+from datetime import date
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -103,12 +106,69 @@ def test_the_latest_state_has_no_target_and_the_news_up_to_now(built, corpus, tm
     )
 
 
-def test_news_after_a_missed_close_still_reaches_the_forecast(built, corpus, tmp_path):
-    fill(corpus, daily(PRICES[:40]), STORIES[:41])
+@pytest.mark.parametrize("late", [STORIES[40], news("Bridge shuts", "2026-02-10")])
+def test_news_past_the_prices_leaves_the_target_at_the_next_day(built, corpus, tmp_path, late):
+    fill(corpus, daily(PRICES[:40]), [*STORIES[:40], late])
     built("--days=latest")
     (transition,) = read_transitions(tmp_path / "out" / "latest.jsonl")
-    assert transition.delta is None
-    assert T0 + 40 * DAY < transition.news[-1].published < transition.t
+    assert (transition.t, transition.news[-1].title) == (T0 + 40 * DAY, "Bridge report 39")
+
+
+def test_the_latest_histories_are_full_or_counted(built, corpus):
+    fill(corpus, daily([*PRICES[:38], None, 0.7]), STORIES)
+    fill(corpus, daily([None] * 35 + PRICES[:5]), market="young")
+    (row,) = built("--days=latest")
+    assert len(row["history"]) == 16
+    assert row["history"][-2] == {"t": T0 + 38 * DAY, "p": 0.6, "filled": True}
+    assert "1 markets with fewer than 16 closes" in built.output
+
+
+def test_no_placeholder_or_payout_is_a_target(built, corpus):
+    fill(corpus, daily([0.02] * 20 + [0.5] + [0.02] * 20 + [1]), STORIES)
+    assert {row["target"]["p"] for row in built("--days=every")} == {0.02}
+    assert "Left out: 2 placeholders and payouts" in built.output
+
+
+def test_a_state_has_the_rules_known_at_its_time(built, swm, corpus, tmp_path, monkeypatch):
+    for day, rules in ((20, "First."), (30.5, "Clarified."), (31, ""), (99, "Latest.")):
+        monkeypatch.setattr(time, "time", lambda day=day: T0 + day * DAY)
+        fill(corpus, daily(PRICES[:40]), rules=rules)
+    rules = [row["description"] for row in built("--days=every")]
+    assert rules == ["First."] * 16 + ["Clarified."] * 8
+    swm("build", "--corpus", corpus, "--out", tmp_path / "now", "--days=latest")
+    assert read_lines(tmp_path / "now/latest.jsonl")[0]["description"] == "Latest."
+
+
+def test_repeats_are_counted(built, corpus):
+    fill(corpus, daily(PRICES[:17]), [news("Bridge shuts", T0 + 15 * DAY + i) for i in (1, 2, 3)])
+    built("--days=every")
+    assert "Left out: 2 candidates that repeat" in built.output
+
+
+def test_a_build_of_jumps_also_samples_ordinary_days(built, corpus, tmp_path):
+    fill(corpus, daily(PRICES), STORIES[:35])
+    built("--valid-date=2026-01-26", "--split-date=2026-02-15")
+    valid, test = (read_lines(tmp_path / f"out/ordinary/{x}.jsonl") for x in ("valid", "test"))
+    assert (days(valid), days(test)) == ([*range(25, 45)], [*range(45, 60)])
+    built("--days=every")
+    assert not list(tmp_path.glob("out/ordinary/*"))
+
+
+@pytest.mark.parametrize("renames", range(1, 8))
+def test_a_build_that_was_stopped_at_any_rename_continues(corpus, tmp_path, monkeypatch, renames):
+    fill(corpus, daily(PRICES), STORIES)
+    build(corpus, tmp_path / "out")
+    settings, done, replace = BuildSettings(split_date=date(2026, 2, 10)), [], Path.replace
+
+    def stops(path, target):
+        if len(done) == renames:
+            raise KeyboardInterrupt
+        done.append(replace(path, target))
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Path, "replace", stops)
+        build(corpus, tmp_path / "out", settings)
+    assert build(corpus, tmp_path / "out", settings) == build(corpus, tmp_path / "new", settings)
 
 
 def test_the_same_corpus_gives_the_same_bytes(tmp_path):
@@ -118,7 +178,12 @@ def test_the_same_corpus_gives_the_same_bytes(tmp_path):
         for market in "xy"[::order]:
             fill(tmp_path / f"{name}.db", daily(PRICES), (STORIES + ties)[::order], market=market)
         build(tmp_path / f"{name}.db", tmp_path / name, BuildSettings(max_news=4))
-        outputs.append({path.name: path.read_bytes() for path in (tmp_path / name).iterdir()})
+        outputs.append(
+            {
+                str(p.relative_to(tmp_path / name)): p.read_bytes()
+                for p in (tmp_path / name).rglob("*.*")
+            }
+        )
     assert outputs[0] == outputs[1]
     manifest = json.loads(outputs[0]["manifest.json"])
     assert manifest["settings"]["max_news"] == 4
@@ -171,7 +236,7 @@ def test_the_future_changes_no_state_and_no_candidates(tmp_path, seed, cutoff):
     t = before[k]["target"]["t"]
     end = t if cutoff == "target" else before[k]["history"][-1]["t"]
     new_prices = {
-        time: p if time < t else float(rng.choice([0, 0.5, 1])) for time, p in prices.items()
+        time: p if time < t else float(rng.choice([0.01, 0.3, 0.99])) for time, p in prices.items()
     }
     past = [item for item in items if item.published < end]
     echoes = [news(item["title"], end) for item in before[k]["news"]]

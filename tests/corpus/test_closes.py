@@ -3,7 +3,7 @@ from statistics import mean, pstdev
 import numpy as np
 import pytest
 
-from swm_jax.corpus.closes import daily_closes, z_scores
+from swm_jax.corpus.closes import daily_closes, traded, z_scores
 from tests.corpora import daily
 from tests.helpers import T0
 
@@ -42,3 +42,23 @@ def test_z_is_the_papers(spread):
 
 def test_a_move_over_a_gap_is_no_jump():
     assert not z_scores(daily_closes(daily([0.2] * 20 + [None] + [0.8] * 5).items())).any()
+
+
+@pytest.mark.parametrize(
+    ("prices", "kept"),
+    [
+        ([0.0015, 0.5, 0.002], [0, 2]),
+        ([0.9, 0.504, 0.5, 0.91], [0, 3]),
+        ([0.495, 0.05, 0.06], [1, 2]),
+        ([0.6, 0.604, 1, 1], [0, 1]),
+        ([0.3, 0.37, 0.0005, 0.0005], [0, 1]),
+        ([0.05, 0.06, 0.5], [0, 1]),  # A market that was called off pays a half.
+        ([0.3, 0.5, 0.7], [0, 1, 2]),
+        ([0.45, 0.5, 0.44], [0, 1, 2]),
+        ([0.01, 0.002, 0.0005], [0, 1, 2]),  # A long shot that fades.
+        ([0.5] * 9 + [0.8], range(10)),
+    ],
+)
+def test_placeholders_and_payouts_are_not_prices(prices, kept):
+    times = list(daily(prices))
+    assert traded(daily(prices).items()) == {times[i]: prices[i] for i in kept}

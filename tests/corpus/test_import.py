@@ -55,7 +55,7 @@ SAVED = {
     "joined": CLEAN + CLEAN,
     "no header": CLEAN.partition("\n")[2],
     "missing prices": CLEAN + "2026-01-15,\n2026-01-16,N/A\n",
-    "candles": "Date,Open,Close,Volume\n" + CLEAN[11:].replace(",", ",0.9,").replace("\n", ",70\n"),
+    "candles": "Date,Open,Last,Volume\n" + CLEAN[11:].replace(",", ",0.9,").replace("\n", ",70\n"),
     "json lines": "".join(json.dumps({"t": t, "p": p}) + "\n" for t, p in EXPECTED.items()),
 }
 
@@ -238,3 +238,32 @@ def test_kalshis_exports(swm, corpus):
     assert min(prices["Unemployment: Above 4.4%?"].items()) == (T0 + 9 * DAY, 0.4562)
     assert max(prices["Unemployment: Above 4.7%?"].items()) == (T0 + 29 * DAY, 0.01)
     assert min(prices["Sundar Pichai leaves Google in 2024?"].items()) == (1706331600, 0.1405)
+
+
+@pytest.mark.parametrize(
+    ("name", "days"), [("close", 1), ("Adj Close", 1), ("yes_close", 1), ("previous close", 0)]
+)
+def test_a_close_is_from_its_days_end(load, corpus, name, days):
+    load(CLEAN.replace("price", name), *ASKED)
+    assert prices_in(corpus, "question")[QUESTION] == {
+        t + days * DAY: p for t, p in EXPECTED.items()
+    }
+
+
+def test_a_price_from_the_future_is_refused(load, corpus):
+    message = load(CLEAN.replace("2026-01-13", "2152-01-13"), *ASKED, code=2)
+    assert "line 3" in message
+    assert "2152-01-13, which is yet to come" in message
+    assert prices_in(corpus) == {}
+
+
+def test_google_news_stand_in_times_are_dates_alone(load, corpus):
+    rows = [
+        'A,https://news.google.com/rss/articles/a,"Tue, 13 Jan 2026 08:00:00 GMT"',
+        'B,https://news.google.com/rss/articles/b,"Wed, 15 Jul 2026 07:01:00 GMT"',
+        'C,https://paper.example/c,"Thu, 16 Jul 2026 07:00:00 GMT"',
+    ]
+    load("\n".join(["title,link,published", *rows]))
+    load("title,published\n" + "".join(f"D,2026-08-0{d}T07:00:00Z\n" for d in range(1, 7)))
+    times = [item.published_at for item in news_in(corpus)]
+    assert times[:4] == ["2026-01-13", "2026-07-15T07:01:00Z", "2026-07-16T07:00:00Z", "2026-08-01"]

@@ -1,6 +1,7 @@
 import math
 
 import numpy as np
+import pytest
 
 from swm_jax.corpus.ranking import NewsIndex
 from swm_jax.corpus.store import Window, open_corpus
@@ -48,9 +49,25 @@ def test_the_order_is_bm25_with_the_windows_own_statistics(corpus):
         assert set(titles(corpus, "ash birch cedar?", limit)) == set(best[:limit])
 
 
-def test_near_duplicates_merge_into_the_earliest_unless_their_facts_differ(corpus):
-    story = "The council of Ashholt says that its new bridge will open within 3 weeks"
-    others = [story.replace("3", "9"), story.replace("will", "will not")]
-    texts = [story + ", reports say", story, story.upper(), *others]
+def test_only_repeats_of_the_same_words_merge(corpus):
+    story = "The council of Ashholt says that its new bridge will open within 3 weeks, up 5%"
+    changes = [("3", "9"), ("will", "will not"), ("will", "fails to"), ("up", "down"), ("5", "-5")]
+    others = [story.replace(*change) for change in changes]
+    others += ["Ashholt sues bridge builder", "Bridge builder sues Ashholt"]
+    texts = [story, story.upper() + "!", story.removeprefix("The "), *others]
     fill(corpus, items=[news(text, T0 + i) for i, text in enumerate(texts)])
-    assert titles(corpus) == [texts[0], *others]
+    assert titles(corpus) == [story, *others]
+
+
+@pytest.mark.parametrize(
+    ("question", "match", "other"),
+    [
+        ("美联储会在三月降息吗", "鲍威尔暗示美联储即将降息", "公园里出现猫头鹰"),
+        ("日銀は利上げするか", "日銀総裁が利上げを示唆", "公園でフクロウを発見"),
+        ("รัฐบาลจะยุบสภาไหม", "นายกประกาศยุบสภา", "ฝนตก"),
+        ("Tesla会破产吗", "Tesla cuts prices", "公园里出现猫头鹰"),
+    ],
+)
+def test_scripts_without_spaces_match(corpus, question, match, other):
+    fill(corpus, items=[news(match, T0), news(other, T0 + 1)])
+    assert titles(corpus, question) == [match]

@@ -1,8 +1,11 @@
+from collections import Counter
+
 import pytest
 
 from swm_jax.corpus.closes import daily_closes, z_scores
 from swm_jax.corpus.import_files import import_files
 from swm_jax.corpus.ranking import NewsIndex
+from swm_jax.corpus.selection import Selection, select_days
 from swm_jax.corpus.store import Window, open_corpus
 from swm_jax.records.transitions import read_transitions
 from tests.helpers import DAY, SHARED, needs_shared
@@ -41,3 +44,18 @@ def test_the_top_30_hold_the_best_scored_item(real, transitions):
         found.append(best.article in [item.article for item in ours])
     assert len(found) == 428
     assert sum(found) >= 0.8 * len(found)
+
+
+def test_real_targets_were_traded_and_latest_histories_are_full(real):
+    every, latest = Selection(days="every"), Selection(days="latest").for_corpus(real)
+    left_out, states = Counter(), []
+    for market in real.markets():
+        last, _ = real.prices(market.market_id)[-1]
+        for day in select_days(real, market, every, Counter()):
+            leap = abs(day.p - day.history[-1].p)
+            assert not (abs(day.p - 0.5) < 0.01 and leap > 0.45), market
+            assert not (day.t == last and leap > 0.1 and not 0.001 < day.p < 0.999), market
+        states += select_days(real, market, latest, left_out)
+    assert len(states) + left_out.total() == len(real.markets())
+    assert len(states) == 200
+    assert {(len(day.history), day.t - day.history[-1].t) for day in states} == {(16, DAY)}

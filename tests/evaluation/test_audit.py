@@ -4,7 +4,17 @@ import numpy as np
 import pytest
 
 from swm_jax.evaluation.audit import audit
-from tests.helpers import DAY, SHARED, T0, item, needs_shared, record, scored, write_lines
+from tests.helpers import (
+    DAY,
+    SHARED,
+    T0,
+    every_day,
+    item,
+    needs_shared,
+    record,
+    scored,
+    write_lines,
+)
 
 
 def on_day(day, **changes):
@@ -76,3 +86,10 @@ def test_real_records():
     assert not audit(sorted((SHARED / "data" / "polymarket_2025").glob("*.jsonl"))).findings
     for path in (SHARED / "data" / "authors_records").iterdir():
         assert "news_order" in [finding.kind for finding in audit([path]).findings]
+
+
+def test_a_validation_target_inside_a_training_history(tmp_path):
+    days = list(every_day(1, 6))
+    assert not findings(tmp_path, train=days[:4], valid=days[4:])
+    found = findings(tmp_path, train=[days[0], *days[2:]], valid=days[1:2])
+    assert found == [("in_training_history", "valid.jsonl", 1, 1)]

@@ -35,8 +35,11 @@ def test_the_corpus_and_its_build(run):
     assert [len(record["news"]) for record in before] == [0, 0, 0, 1]  # Midnight is a date alone.
 
 
-def test_the_label_cache(run, server):
-    run(f"label test.jsonl --overwrite --model invented --base-url {server.url} --out new.jsonl")
+def test_the_label_cache(run, server, request):
+    # Answers of version 1 name no server, and count for all. Later ones are from another address.
+    reuse = " --any-server" * ("version-1" not in request.node.name)
+    teacher = f"--model invented --base-url {server.url}{reuse}"
+    run(f"label test.jsonl --overwrite {teacher} --out new.jsonl")
     assert not server.requests
     assert read_lines(Path("new.jsonl")) == read_lines(Path("test.labelled.jsonl"))
 
@@ -99,3 +102,36 @@ def test_a_newer_version_is_refused_by_name_and_left_alone(run, file, command):
     assert file in message
     assert "not 99. Upgrade swm_jax" in message
     assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize("file", ["corpus.db", "label-cache.sqlite"])
+def test_a_database_keeps_all_of_its_rows(run, file):
+    def content():
+        tables = ["answers"] if "cache" in file else ["markets", "prices", "news", "searches"]
+        columns = "key, value, settings" if "cache" in file else "*"
+        with closing(sqlite3.connect(file)) as db:
+            (version,) = db.execute("PRAGMA user_version").fetchone()
+            return version, [db.execute(f"SELECT {columns} FROM {t}").fetchall() for t in tables]
+
+    _, before = content()
+    run(
+        "label test.jsonl --dry-run"
+        if "cache" in file
+        else "build --corpus corpus.db --out new --days every"
+    )
+    assert before[0]
+    assert content() == (2, before)
+
+
+def test_a_corpus_that_may_not_be_written_still_opens(run, monkeypatch):
+    before, connect = Path("corpus.db").read_bytes(), sqlite3.connect
+
+    def read_only(path, **settings):  # A file's mode does not bind the root user.
+        address = path if path == ":memory:" else f"file:{path}?mode=ro"
+        return connect(address, uri=True, **settings)
+
+    monkeypatch.setattr(sqlite3, "connect", read_only)
+    run("build --corpus corpus.db --out new --days every")
+    assert read_lines(Path("new/test.jsonl")) == read_lines(Path("built/test.jsonl"))
+    assert "permissions" in run("import prices.jsonl --corpus corpus.db --question New?", code=2)
+    assert Path("corpus.db").read_bytes() == before

@@ -6,7 +6,17 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from swm_jax import NewsItem, NewsPolicy, SocialWorldModel, State, SwmError
-from tests.helpers import DAY, PAD, T0, assert_close, item, scored, transformers_outputs, transition
+from tests.helpers import (
+    DAY,
+    PAD,
+    T0,
+    assert_close,
+    edit_json,
+    item,
+    scored,
+    transformers_outputs,
+    transition,
+)
 
 STATE = State.daily("Will the bridge open?", [0.38, 0.4], day=date(2026, 1, 1))
 HEADLINES = ["Bridge passes its test", "Owl seen in the woods"]
@@ -39,6 +49,7 @@ def with_head_scaled(model, factor, tmp_path):
     weights = load_file(folder / "model.safetensors")
     weights["score.weight"] = weights["score.weight"] * factor
     save_file(weights, folder / "model.safetensors")
+    edit_json(folder / "swm.json", weights_sha256=...)
     return folder
 
 
@@ -95,9 +106,9 @@ def test_repeated_and_late_news_change_nothing_and_are_counted(swm, extra, words
 
 def test_news_over_the_limit_is_warned_of_or_all_weighed(swm, caplog):
     news = [NewsItem(**item(f"Item {i}")) for i in range(35)]
-    assert len(swm.forecast(STATE, news, policy=NewsPolicy(max_news=0)).news) == 35
+    assert len(swm.forecast(STATE, news).news) == 35
     assert "max_news" not in caplog.text
-    assert len(swm.forecast(STATE, news).news) == 30
+    assert len(swm.forecast(STATE, news, policy=NewsPolicy(max_news=30)).news) == 30
     assert "5 beyond max_news" in caplog.text
 
 

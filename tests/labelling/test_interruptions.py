@@ -108,6 +108,6 @@ def test_a_dead_server_stops_the_run_and_another_finishes_it(clean, server, tmp_
     assert "The server has gone" in capfd.readouterr().err
     assert b'"score": null' in output(tmp_path)
     with ChatServer() as second:
-        assert start(tmp_path, second).wait() == 0
+        assert start(tmp_path, second, "--any-server").wait() == 0
     assert output(tmp_path) == clean[0]
     assert Counter(request.prompt for request in server.requests + second.requests) == clean[1]

@@ -10,7 +10,7 @@ import pytest
 
 from swm_jax import read_transitions
 from swm_jax.files import locked
-from tests.chat_server import error, judge, says
+from tests.chat_server import ChatServer, error, judge, refusing, says
 from tests.helpers import ROOT, item, read_lines, record, scored, write_lines
 
 
@@ -80,7 +80,7 @@ def test_replies_are_parsed_strictly_and_failures_are_asked_again(label, scores,
     output = label([unlabelled(*range(7))], code=1)
     assert scores() == [[0.85, 0.6, 0.01, None, None, None, None]]
     assert "Scores missing: 4" in output
-    assert len(server.requests) == 3 + 4 * 3
+    assert len(server.requests) <= 3 + 4 * 2  # Once a reply repeats itself, none is tried again.
 
     server.respond, server.requests = judge, []
     label([unlabelled(*range(7))])
@@ -90,17 +90,17 @@ def test_replies_are_parsed_strictly_and_failures_are_asked_again(label, scores,
 
 def test_null_content_is_missing_and_its_cause_is_named(label, scores, server):
     server.script = [says(None, reasoning_content="70"), says(None, "length", reasoning="70")]
-    output = label([unlabelled(1, 2)], "--retries", 0, code=1)
+    output = label([unlabelled(1, 2)], "--retries", 0, "--max-tokens", 9, code=1)
     assert scores() == [[None, None]]
     assert "reasoning parser" in output
     assert "--max-tokens" in output
 
 
 def test_the_settings_really_used_are_recorded(label, rows, server):
-    server.script = [error(400, param="max_tokens"), error(400, param="temperature")]
+    server.respond = refusing("max_tokens", "temperature")
     for _ in range(2):
         label([unlabelled(*range(20))])
-    assert len(server.requests) == 2 + 20
+    assert sum(not {"max_tokens", "temperature"} & {*r.body} for r in server.requests) == 20
     (source,) = rows()[0]["labelled_by"]
     assert "max_completion_tokens" in source["settings"]
     assert not {"max_tokens", "temperature"} & set(source["settings"])
@@ -193,7 +193,7 @@ def test_a_wrong_key_costs_one_request_and_is_written_nowhere(label, server, mon
     assert len(server.requests) == 1
     assert not (tmp_path / "r.labelled.jsonl").exists()
 
-    server.script = [says('{"score": 1, "key": "sk-invented"}'), error(400, message="sk-invented")]
+    server.script = [says('{"score": 1, "key": "sk-invented"}'), error(418, message="sk-invented")]
     server.respond = lambda request: error(402, message="sk-invented")
     message += label([unlabelled(*range(20))], "--concurrency", 1, code=2)
     assert message.count("[key]") == 3
@@ -281,3 +281,73 @@ def test_the_script_reads_the_environment_and_needs_no_jax(server, tmp_path, mon
     assert b" jax" not in result.stderr
     (labelled,) = read_transitions(tmp_path / "r.labelled.jsonl.gz")
     assert (labelled.scores, labelled.teacher) == ([0.4], "m")
+
+
+def test_a_model_that_thinks_unasked_gets_room_once(label, scores, server):
+    def respond(request):
+        enough = request.body["max_tokens"] > 1000 and "Item 3" not in request.prompt
+        return judge(request) if enough else says(None, "length", reasoning_content="Hmm")
+
+    server.respond = respond
+    label([unlabelled(*range(6))], code=1)
+    assert scores() == [[0, 0.01, 0.02, None, 0.04, 0.05]]
+    assert [request.body["max_tokens"] for request in server.requests] == [64] + [4160] * 6
+    assert "raise --max-tokens" in label([unlabelled(*range(7))], code=1)
+    assert len(server.requests) == 8  # Only the new item, and with room at once.
+    label([unlabelled(*range(7))], "--max-tokens", 9000, code=1)
+    assert len(server.requests) == 9
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        'Here is my answer: {"score": 70}',
+        'Sure!\n\n{"score": 70}',
+        '```json\n{"score": 70}\n```\nI hope that helps.',
+        'Given {"move": 1}, I say:\n{"score": 70}',
+    ],
+)
+def test_json_amid_prose_is_paid_for_once(label, scores, server, reply):
+    server.respond = lambda request: says(reply)
+    label([unlabelled(1)])
+    assert (scores(), len(server.requests)) == ([[0.7]], 1)
+
+
+def test_an_unreadable_reply_is_asked_again_only_while_replies_differ(label, scores, server):
+    server.script = [says("Hmm")]
+    label([unlabelled(1)])
+    server.respond, server.requests = lambda request: says('{"score": 1}\n{"score": 2}'), []
+    label([unlabelled(*range(1, 11))], "--concurrency", 1, code=1)
+    assert (scores()[0][:2], len(server.requests)) == ([0.01, None], 9 + 1)
+
+
+def test_a_corrected_score_is_kept(label, rows, scores, server, tmp_path):
+    server.respond = lambda r: says("Hmm") if "Item 30" in r.prompt else judge(r)
+    label([unlabelled(10, 20, 30)], code=1)
+    (row,) = rows()
+    write_lines(tmp_path / "r.labelled.jsonl", row | {"attributions": scored(0.1, 0.99, 0.5)})
+    for _ in range(2):
+        label([unlabelled(10, 20, 30), unlabelled(40, market_id="new")])
+        assert scores() == [[0.1, 0.99, 0.5], [0.4]]
+    assert not list(tmp_path.glob("*.bak"))
+
+
+def test_any_other_edit_is_set_aside(label, rows, tmp_path):
+    label([unlabelled(10)])
+    edited = write_lines(
+        tmp_path / "r.labelled.jsonl", rows()[0] | {"my_remark": "Odd"}
+    ).read_text()
+    label([unlabelled(10)])
+    assert (tmp_path / "r.labelled.jsonl.1.bak").read_text() == edited
+
+
+def test_another_servers_answers_are_reused_only_when_asked(label, scores, server):
+    label([unlabelled(10)])
+    with ChatServer() as second, ChatServer() as third:
+        second.respond = lambda request: says("90")
+        label([unlabelled(10)], "--base-url", third.url, "--any-server")
+        assert (scores(), third.requests) == ([[0.1]], [])
+        label([unlabelled(10)], "--base-url", second.url)
+        assert scores() == [[0.9]]
+    label([unlabelled(10)])
+    assert (scores(), len(server.requests)) == ([[0.1]], 1)  # The other's score is no correction.

@@ -21,7 +21,7 @@ CHAT = """\
 {{ message.content }}{{ pad_token }}
 {% endfor %}
 {% if add_generation_prompt %}
-assistant{% if enable_thinking is false %}<think>{% endif %}
+assistant{% if enable_thinking is false %}<think></think>{% endif %}
 {% endif %}"""
 
 
@@ -119,3 +119,13 @@ def test_a_finished_model_is_no_teacher(world_model):
 def test_the_command(swm, backbone, data, tmp_path):
     command = ["label", data / "valid.jsonl", "--overwrite", "--out", tmp_path / "o.jsonl"]
     assert "Coverage: 0.0% of 12" in swm(*command, "--local", backbone, "--threshold", 1)
+
+
+def test_a_template_that_opens_its_thinking_is_closed(tmp_path):
+    save_backbone(tmp_path, "qwen3")
+    edit_json(
+        tmp_path / "tokenizer_config.json", chat_template="{{ messages[0].content }} A:<think>\n\n"
+    )
+    (tokens,) = ChatFormat(tmp_path).encode(["Hello"])
+    text = transformers.AutoTokenizer.from_pretrained(tmp_path).decode(tokens)
+    assert text == "Hello A:<think>\n\n</think>\n\n"

@@ -43,7 +43,7 @@ def test_other_files_are_refused_and_left_alone(tmp_path):
     for path, words in [
         (tmp_path / "text", "not a database"),
         (database(tmp_path / "other", "CREATE TABLE markets (id)"), "some other database"),
-        (database(tmp_path / "later", "PRAGMA user_version = 2"), "Upgrade"),
+        (database(tmp_path / "later", "PRAGMA user_version = 3"), "Upgrade"),
     ]:
         before = path.read_bytes()
         with pytest.raises(SwmError, match=words):

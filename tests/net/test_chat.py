@@ -1,13 +1,16 @@
+import logging
 import time
 import traceback
+from contextlib import suppress
 from email.utils import formatdate
+from urllib.parse import quote
 
 import pytest
 
 from swm_jax import SwmError
 from swm_jax.net.chat import ChatClient, ChatRequest, Unreadable, request_key
 from swm_jax.net.http import Failure, HttpPolicy, Reply
-from tests.chat_server import ChatServer, error, says
+from tests.chat_server import ChatServer, error, judge, refusing, says
 from tests.web_server import Response
 
 KEY = "sk-invented/0123456789"
@@ -59,44 +62,48 @@ def test_a_proxy_in_the_environment_is_used(server, monkeypatch):
 
 
 def test_a_reasoning_models_refusals_are_remembered(server):
-    server.script = [
-        error(400, param="max_tokens", code="unsupported_parameter", message="not supported"),
-        error(400, param="temperature", message="Only the default (1) is supported."),
-    ]
+    server.respond = refusing("max_tokens", "temperature", message="Not supported.")
     chat = client(server, retries=0)
-    for _ in range(2):
-        _, settings = chat.complete(REQUEST)
-    assert len(server.requests) == 4
-    for sent in (server.requests[2].body, server.requests[3].body, settings):
+    chat.complete(REQUEST)
+    searched = len(server.requests)
+    _, settings = chat.complete(REQUEST)
+    assert len(server.requests) == searched + 1
+    assert chat.tokens["input"] == 2 * 300
+    for sent in (server.requests[-2].body, server.requests[-1].body, settings):
         assert sent["max_completion_tokens"] == 20 + 4096
         assert not {"max_tokens", "temperature"} & set(sent)
 
 
 @pytest.mark.parametrize(
-    ("refusal", "name"),
+    ("names", "status", "message"),
     [
-        (error(400, message="Unrecognized argument: chat_template_kwargs"), "chat_template_kwargs"),
-        (error(400, message="json_schema is unavailable for this model"), "response_format"),
-        (error(400, message="Failed", metadata={"raw": "Bad temperature"}), "temperature"),
-        (Response({"detail": "Unexpected: {'reasoning_effort'}"}, 422), "reasoning_effort"),
         (
-            Response({"detail": [{"loc": ["reasoning_effort"], "input": {"temperature": 0}}]}, 422),
-            "reasoning_effort",
+            ["reasoning_effort"],
+            400,
+            "Reasoning is mandatory for this endpoint and cannot be disabled",
         ),
+        (["chat_template_kwargs"], 400, "chat_template is not supported for this tokenizer"),
+        (["response_format"], 400, "output_format.schema: 'minimum' is not supported"),
+        (["reasoning_effort"], 400, "Reasoning effort must be low, medium or high"),
+        (["reasoning_effort"], 400, "The model says that this effort does not exist"),
+        (["temperature"], 422, "Cannot use max_tokens with response_format"),
+        (["chat_template_kwargs", "reasoning_effort", "response_format"], 400, "无效的请求"),
     ],
 )
-def test_only_the_refused_parameter_is_dropped(server, refusal, name):
-    server.script = [refusal]
-    client(server).complete(REQUEST)
-    first, second = server.requests
-    assert set(first.body) - set(second.body) == {name}
+def test_only_what_is_refused_is_dropped_whatever_the_error_says(server, names, status, message):
+    server.respond = refusing(*names, status=status, message=message)
+    assert client(server).complete(REQUEST)[0] == ANSWER
+    assert set(server.requests[0].body) - set(server.requests[-1].body) == set(names)
 
 
-def test_a_parameter_is_not_blamed_if_dropping_it_does_not_help(server):
-    server.script = [error(400, message="Cannot process 'Record temperature'")] * 2
+def test_no_option_is_blamed_if_dropping_them_does_not_help(server):
+    server.respond = refusing("messages", message="Cannot process 'Record temperature'")
     chat = client(server)
-    with pytest.raises(Failure):
-        chat.complete(REQUEST)
+    for _ in range(5):
+        with pytest.raises(Failure, match="status 400"):
+            chat.complete(REQUEST)
+    assert len(server.requests) == 3 * 2**5 + 2  # Then it searches no more.
+    server.respond = judge
     assert chat.complete(REQUEST)[1]["temperature"] == 0
 
 
@@ -114,13 +121,6 @@ def test_retry_after_holds_back_other_requests_too(server):
     assert server.requests[1].time - server.requests[0].time >= 1
 
 
-def test_a_refusal_that_persists_ends(server):
-    server.respond = lambda request: error(400, param="max_tokens", message="max_completion_tokens")
-    with pytest.raises(Failure, match="status 400"):
-        client(server).complete(REQUEST)
-    assert len(server.requests) == 2
-
-
 @pytest.mark.parametrize(
     "fault",
     [
@@ -135,6 +135,7 @@ def test_a_refusal_that_persists_ends(server):
         Response({"choices": []}),
         says(ANSWER, "error"),
         says("8", "abort"),
+        says("8", "insufficient_system_resource"),
         says(ANSWER)._replace(sent_bytes=0),
         says(ANSWER)._replace(sent_bytes=10),
         says(ANSWER)._replace(headers={"Content-Encoding": "gzip"}),
@@ -270,9 +271,20 @@ def test_a_malformed_address_is_refused(url):
         ChatClient("m", url)
 
 
-def test_a_key_alone_means_openai(monkeypatch):
+def test_a_key_alone_goes_nowhere(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
-    assert ChatClient("m").address == "https://api.openai.com/v1/chat/completions"
+    with pytest.raises(SwmError, match="--base-url"):
+        ChatClient("m")
+
+
+def test_no_logger_prints_a_key(server, monkeypatch, caplog):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    server.script = [says(ANSWER)._replace(headers={"Echo": f"a\r\nno colon {KEY}"})]
+    with suppress(Failure):
+        client(server, retries=0, timeout=0.5).complete(REQUEST)
+    assert "Failed to parse headers" in caplog.text
+    logging.getLogger("any").error("%s", {"url": f"?key={quote(KEY, safe='')}"})
+    assert "0123456789" not in caplog.text
 
 
 def test_a_key_that_cannot_be_a_header_is_not_quoted(server, monkeypatch):

@@ -71,10 +71,10 @@ def test_the_sample_above_the_limit_is_seeded_and_blind_to_order():
     def titles(news, **policy):
         return {news[i]["title"] for i in choose(news, **policy).indices}
 
-    assert len(titles(news)) == 30
-    assert choose(news).dropped == {"over_limit": 5}
-    assert titles(news) == titles(news[::-1]) != titles(news, seed=1)
-    assert len(titles(news, max_news=0)) == 35
+    assert len(some := titles(news, max_news=30)) == 30
+    assert choose(news, max_news=30).dropped == {"over_limit": 5}
+    assert some == titles(news[::-1], max_news=30) != titles(news, max_news=30, seed=1)
+    assert len(titles(news)) == 35
 
 
 def test_a_misspelt_cutoff_is_refused():

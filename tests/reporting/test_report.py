@@ -106,3 +106,13 @@ def test_users_text_stays_text_and_nothing_is_fetched(report, tmp_path):
     latex = (tmp_path / "r.tables.tex").read_text()
     assert r"\$x\textasciicircum{}\$ \textbackslash{}input\{a\}" in latex
     assert r"100\%" in latex
+
+
+def test_one_file_under_two_names(swm, tmp_path):
+    row = {"market_id": "m", "t": 86_400, "pred_delta": 0.1, "true_delta": 0.2}
+    rows = write_lines(tmp_path / "x.jsonl", row | {"news_cutoff": "target"})
+    swm("report", f"A={rows}", f"B={rows}", "--out", tmp_path / "r.html")
+    assert (
+        "¶ A nowcast, which reads news up to the target's time: A; B."
+        in (tmp_path / "r.tables.md").read_text()
+    )

@@ -129,7 +129,7 @@ def test_a_window_that_may_still_grow_stays_pending(web, collect, corpus, monkey
 def test_the_latest_window_runs_up_to_now(web, collect, monkeypatch):
     monkeypatch.setattr(time, "time", lambda: T0 + 4.25 * DAY)
     web.routes["/search"] = one_story
-    collect("gnews", "--days", "latest")
+    collect("gnews", "--days", "latest", "--window", 5)
     assert [request.body["to"] for request in web.requests] == ["2026-01-05T05:59:59Z"]
 
 
@@ -141,8 +141,8 @@ def test_the_latest_windows_take_turns_at_a_small_quota(
     web.routes["/search"] = Response(b"", 403)
     for left_out in (True, False):
         web.script = [Response({"totalArticles": 0, "articles": []})]
-        collect("gnews", "--days=latest", code=2)
-        output = swm("build", "--corpus", corpus, "--out", tmp_path, "--days=latest")
+        collect("gnews", "--days=latest", "--window=5", code=2)
+        output = swm("build", "--corpus", corpus, "--out", tmp_path, "--days=latest", "--window=5")
         assert ("has yet to fetch" in output) == left_out
 
 

@@ -44,6 +44,11 @@ def serve(web, live=(), historical=()):
         "/historical/markets": pages("markets", historical),
         "/historical/cutoff": {"market_settled_ts": "2026-08-07T00:00:00Z"},
     }
+    web.routes |= {
+        f"/events/{e['event_ticker']}": {"event": e | {"series_ticker": "E"}} for e in events
+    }
+    for tier, markets in (("", live), ("/historical", historical)):
+        web.routes |= {f"{tier}/markets/{m['ticker']}": {"market": m} for m in markets}
     for path, markets in ((LIVE, live), (OLD, historical)):
         web.routes |= {path.format(m["ticker"]): candles({"close": "0.4200"}) for m in markets}
 
@@ -72,11 +77,30 @@ def test_both_tiers_are_merged_by_ticker(web, collect, corpus):
     assert "F" not in [request.body.get("series_ticker") for request in web.requests]
 
 
-@pytest.mark.parametrize(("ticker", "count"), [("e", 3), ("E-26JUN", 2), ("E-26JUN-B", 1)])
+@pytest.mark.parametrize(
+    ("ticker", "count"),
+    [
+        ("e", 3),
+        ("E-26JUN", 2),
+        ("E-26JUN-B", 1),
+        ("E-26NOV-A", 1),
+        ("https://kalshi.example/markets/e/rain/e-26jun?from=home#top", 2),
+        ("https://kalshi.example/markets/e/rain", 3),
+    ],
+)
 def test_a_ticker_names_a_series_an_event_or_a_market(web, collect, corpus, ticker, count):
     serve(web, [market("E-26NOV-A")], [market("E-26JUN-A"), market("E-26JUN-B")])
     collect("kalshi", "--ticker", ticker)
     assert len(markets_in(corpus)) == count
+
+
+@pytest.mark.parametrize("ticker", ["OLD-24SEP", "OLD-24SEP-A"])
+def test_a_ticker_need_not_start_with_its_series(web, collect, corpus, ticker):
+    serve(web, [market("E-26NOV-A")], [market("OLD-24SEP-A")])
+    event = {"event_ticker": "OLD-24SEP", "series_ticker": "E", "title": "Rain?"}
+    web.routes["/events/OLD-24SEP"] = {"event": event}
+    collect("kalshi", "--ticker", ticker)
+    assert prices_in(corpus) == {"OLD-24SEP-A": {CLOSE: 0.42}}
 
 
 @pytest.mark.parametrize("ticker", ["G", "E-27JAN"])

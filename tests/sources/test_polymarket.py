@@ -271,3 +271,9 @@ def test_recorded_errors_are_never_an_empty_history(web, collect, path, name, co
     serve(web, [market(1)])
     web.routes |= {HISTORY: {"data": []}, path: Response(recorded(name), int(name[-3:]))}
     assert f"status {name[-3:]}" in collect("polymarket", code=code)
+
+
+def test_a_pages_address_loses_its_fragment(web, collect):
+    web.routes["/events"] = []
+    address = "https://polymarket.example/event/bridge-opens#comments"
+    assert "is called 'bridge-opens'" in collect("polymarket", "--slug", address, code=2)

@@ -1,15 +1,25 @@
 import json
 import shutil
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
 from swm_jax import SocialWorldModel, SwmError, read_transitions
 from swm_jax.inputs.tokens import PromptEncoder, load_tokenizer
+from swm_jax.models import trained
 from swm_jax.models.qwen.folder import ModelFolder
 from swm_jax.training.loop import train
-from tests.helpers import read_lines, tiny_config, transformers_outputs
+from swm_jax.training.step import Learner
+from tests.helpers import (
+    assert_close,
+    edit_json,
+    read_lines,
+    tiny_config,
+    transformers_outputs,
+    write_lines,
+)
 
 
 def test_the_command(swm, world_model, tmp_path):
@@ -74,3 +84,67 @@ def test_an_mlp_head_trains_from_persistence_and_forecasts(backbone, data, world
     state = next(read_transitions(data / "test.jsonl")).query.state
     first, second = SocialWorldModel.load(model).simulate(state, ["Cracks", "An owl"])
     assert first.effect != second.effect
+
+
+def test_lora_served_in_bf16_is_what_was_validated(swm, backbone, data, tmp_path, monkeypatch):
+    """The head learns fast and the adapters slowly, so their changes are far below bf16's step."""
+    twins = [
+        row | {"market_id": "twin " + row["market_id"]} for row in read_lines(data / "valid.jsonl")
+    ]
+    settings = {"network__lora_rank": 4, "network__dtype": "bfloat16", "max_steps": 20}
+    settings |= {"optimizer__learning_rate": 1e-4, "optimizer__head_multiplier": 100}
+    settings["data__train"] = str(write_lines(tmp_path / "twins", *twins))  # So that it can learn.
+    networks, mean_loss = [], Learner.mean_loss
+    monkeypatch.setattr(
+        Learner, "mean_loss", lambda it, *x: networks.append(it.network) or mean_loss(it, *x)
+    )
+    model = train(
+        tiny_config("wm_small", backbone, data, checkpoint_every=20, **settings), tmp_path
+    )
+    start, end = (x["valid_loss"] for x in read_lines(tmp_path / "metrics.jsonl") if len(x) == 2)
+    assert end < 0.98 * start
+
+    monkeypatch.setattr(trained, "compute_dtype", lambda: jnp.dtype("bfloat16"))
+    queries = [t.query for t in read_transitions(data / "valid.jsonl")]
+
+    def effects(network=None):
+        served = SocialWorldModel.load(model).world_model
+        served.network = network or served.network
+        return np.concatenate(served.effects(queries))
+
+    validated = effects(networks[-1])
+    assert_close(effects(), validated, 1e-5)
+    edit_json(model / "swm.json", lora=None)  # As if there were only the merged weights.
+    assert abs(effects() - validated).max() > 0.01 * abs(validated).max()
+    assert "rounded away" in swm("export", tmp_path, "--out", model, "--dtype", "bfloat16", code=2)
+
+
+def test_a_run_that_ends_worse_than_it_began(swm, backbone, data, tmp_path):
+    rows = read_lines(data / "train.jsonl")[:12]
+
+    def moving(split, change, **fields):
+        moved = (r | {"target": r["target"] | {"p": r["history"][-1]["p"] + change}} for r in rows)
+        return str(write_lines(tmp_path / split, *(row | fields for row in moved)))
+
+    files = {"data__train": moving("up", 0.1, news_cutoff="last-price"), "data__valid": ""}
+    rows = [row | {"market_id": f"later {row['market_id']}"} for row in rows]
+    files["data__valid"] = moving("down", -0.1, news_cutoff="last-price")
+    with pytest.raises(SwmError, match="No step did better"):
+        train(tiny_config("wm_small", backbone, data, max_steps=None, **files), tmp_path / "a")
+    assert not (tmp_path / "a/model").exists()
+    swm("export", tmp_path / "a", "--out", tmp_path / "anyway")
+    cut_short = train(tiny_config("wm_small", backbone, data, **files), tmp_path / "b")
+    for model in (tmp_path / "anyway", cut_short):
+        card = ModelFolder(model).card
+        assert (card.unlearned, card.news_cutoff) == (True, "last-price")
+    assert "another run's model" in swm("export", tmp_path / "a", "--out", cut_short, code=2)
+    swm(
+        "forecast",
+        data / "test.jsonl",
+        "--world-model",
+        cut_short,
+        "--posterior",
+        "--out",
+        tmp_path / "p",
+    )
+    assert "did worse than before" in swm("evaluate", tmp_path / "p")

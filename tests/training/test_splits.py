@@ -2,8 +2,9 @@ import pytest
 
 from swm_jax import SwmError
 from swm_jax.training.config import DataConfig
+from swm_jax.training.config_files import load_config
 from swm_jax.training.splits import read_splits
-from tests.helpers import DAY, T0, record, scored, write_lines
+from tests.helpers import DAY, T0, every_day, record, scored, write_lines
 
 
 def ids(entries):
@@ -53,3 +54,16 @@ def test_data_with_no_null_transition_is_warned_of(tmp_path, caplog, score, warn
     valid = write_lines(tmp_path / "valid", record(market_id="m3"))
     read_splits(DataConfig(train=str(train), valid=str(valid)))
     assert ("No training transition is null" in caplog.text) == warned
+
+
+def test_no_training_history_holds_a_validation_target(tmp_path):
+    days = list(every_day(1, 8))
+    rows = [row | {"attributions": scored(0)} for row in days]
+    train, valid = write_lines(tmp_path / "t", *rows), write_lines(tmp_path / "v", rows[1])
+    kept = read_splits(DataConfig(train=str(train), valid=str(valid))).train
+    assert [entry.line for entry in kept] == [1, 7, 8]
+
+
+@pytest.mark.parametrize("name", ["wm_8b", "attributor_0_6b"])
+def test_the_papers_configs_validate_on_the_latest_days(name):
+    assert load_config(name).data.valid == ()

@@ -13,11 +13,13 @@ from swm_jax.models.qwen.network import split_weights
 from swm_jax.records.jsonl import read_jsonl
 from swm_jax.records.predictions import Prediction
 from swm_jax.records.types import Attribution
+from tests.helpers import edit_json
 
 
 def unlike(model, out):
     weights = load_file(shutil.copytree(model, out) / "model.safetensors")
     save_file({name: 1.1 * w for name, w in weights.items()}, out / "model.safetensors")
+    edit_json(out / "swm.json", weights_sha256=...)
     return out
 
 

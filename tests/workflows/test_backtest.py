@@ -7,6 +7,7 @@ import pytest
 
 from swm_jax import NewsPolicy, SwmError
 from swm_jax.evaluation.trading import Terms, returns
+from swm_jax.models.settings import ModelSettings
 from swm_jax.records.predictions import Prediction
 from swm_jax.records.times import midnight
 from swm_jax.workflows.backtest import backtest
@@ -23,6 +24,7 @@ def out(tmp_path_factory):
 @pytest.fixture
 def run(world_model, attributor, out):
     def run(records, **settings):
+        settings["settings"] = ModelSettings(released=date(2025, 1, 1))
         file = write_lines(out / "records.jsonl", *records)
         result = backtest([file], out, world_model, attributor, **settings)
         return result, read_lines(out / "backtest.jsonl")
@@ -106,6 +108,8 @@ def test_nothing_to_test(run, data):
 def test_the_command(swm, world_model, attributor, out):
     file = write_lines(out / "records.jsonl", *RECORDS)
     command = ["backtest", file, "--world-model", world_model, "--attributor", attributor]
+    assert "No returns are given" in swm(*command, "--out", out)
+    command += ["--released", "2025-01-01"]
     shown = swm(*command, "--out", out)
     result = json.loads(swm(*command, "--out", out, "--json"))
     for text in ("2026-03", "prices only", f"{result['returns']['random']['return']:+.1%}"):

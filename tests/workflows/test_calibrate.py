@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from swm_jax import Calibration, NewsPolicy, SocialWorldModel, SwmError, read_transitions
+from swm_jax import Calibration, SocialWorldModel, SwmError, read_transitions
 from swm_jax.calibration.band import Band
 from swm_jax.calibration.layer import Layer
 from swm_jax.models import trained
@@ -76,14 +76,17 @@ def test_the_median_without_a_calibration(swm, models, data, tmp_path):
         assert "lower" not in row
 
 
-def test_training_rows_are_refused_or_warned_of(world_model, attributor, data, tmp_path, caplog):
+def test_training_rows_are_refused_and_validation_rows_serve(
+    world_model, attributor, data, tmp_path
+):
     with pytest.raises(SwmError, match="trained on this file"):
         calibrate([data / "train.jsonl"], tmp_path / "c.json", world_model, attributor)
     calibrate([data / "valid.jsonl"], tmp_path / "c.json", world_model, attributor)
-    assert "may have trained" not in caplog.text
     some = write_lines(tmp_path / "some.jsonl", *read_lines(data / "train.jsonl")[:15])
-    calibrate([some], tmp_path / "c.json", world_model, attributor)
-    assert "may have trained on 15 of these" in caplog.text
+    with pytest.raises(SwmError, match="as 15 of these are"):
+        calibrate([some], tmp_path / "c.json", world_model, attributor)
+    some = write_lines(some, *read_lines(data / "valid.jsonl")[1:])
+    assert calibrate([some], tmp_path / "c.json", world_model, attributor).source.held_out == 11
 
 
 def test_ordinary_days_for_the_drift_do_not_hide_jumps(
@@ -94,7 +97,8 @@ def test_ordinary_days_for_the_drift_do_not_hide_jumps(
         [data / "test.jsonl"], tmp_path / "c", world_model, attributor, drift_from=more
     )
     assert fitted.source.sampling.favours_jumps
-    assert "built alike" in caplog.text
+    assert not fitted.source.prices_only
+    assert "left out: it has ordinary days, and the records have jumps" in caplog.text
 
 
 def test_a_second_run_computes_nothing_again(world_model, attributor, data, fitted, monkeypatch):
@@ -107,21 +111,22 @@ def test_a_second_run_computes_nothing_again(world_model, attributor, data, fitt
     assert again == Calibration.load(fitted)
 
 
-def test_each_misfit_is_warned_of_once(world_model, attributor, data, fitted, tmp_path, caplog):
+def test_it_suits_its_models_wherever_they_lie(
+    world_model, attributor, data, fitted, tmp_path, caplog
+):
     moved = shutil.copytree(world_model, tmp_path / "moved")
     swm = SocialWorldModel.load(moved, attributor, calibration=fitted)
     assert not caplog.text
     query = next(read_transitions(data / "test.jsonl")).query
     for _ in range(2):
-        forecast = swm.forecast(query.state, query.news, None, NewsPolicy("last-price"), level=0.99)
-    assert (forecast.outlook.lower, forecast.outlook.upper) == (0, 1)
-    for words in ("were jumps", "--news-cutoff target", "too few transitions"):
-        assert caplog.text.count(words) == 1
-    assert "may have seen" in caplog.text  # The calibration did.
+        (answer,) = swm.simulate(query.state, "It opens", level=0.99)
+    assert (answer.outlook.lower, answer.outlook.upper) == (0, 1)
+    assert caplog.text.count("too few transitions") == 1
+    assert "may have seen" in swm.forecast(query.state, []).notes[-1]  # The calibration did.
 
     edit_json(moved / "swm.json", step=99)
-    SocialWorldModel.load(moved, attributor, calibration=fitted).forecast(query.state, [])
-    assert "fitted for another world model" in caplog.text
+    with pytest.raises(SwmError, match="fitted for another world model"):
+        SocialWorldModel.load(moved, attributor, calibration=fitted)
 
 
 @pytest.mark.parametrize(

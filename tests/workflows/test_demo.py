@@ -1,12 +1,13 @@
 import numpy as np
 import pytest
 
-from swm_jax import SwmError
+from swm_jax import Calibration, SwmError
 from swm_jax.evaluation.scores import evaluate
 from swm_jax.inference.forecast_file import forecast_file
 from swm_jax.records.invented_world import invent_world
+from swm_jax.records.split_files import find_splits, splits_in_time
 from swm_jax.workflows.demo import run_demo
-from tests.helpers import tiny_settings
+from tests.helpers import every_day, tiny_settings, write_lines
 
 
 def test_the_splits_share_no_market_and_follow_each_other():
@@ -34,7 +35,10 @@ def test_the_method_learns_the_invented_world_by_reading_its_news(backbone, tmp_
     }
     result = run_demo(tmp_path, overrides=settings)
     assert result.scores["all"]["mase"] <= 0.7
-    assert result.shuffled_scores["all"]["mase"] >= 0.95
+    shuffled, forecast = result.variants.values()
+    assert shuffled["all"]["mase"] >= 0.95
+    assert (result.scores["task"], forecast["task"]) == ("nowcast", "forecast")
+    assert not Calibration.load(tmp_path / "calibration.json").favours_jumps
 
     models = [tmp_path / kind / "model" for kind in ("world_model", "attributor")]
     calibration, rows = tmp_path / "calibration.json", tmp_path / "calibrated.jsonl"
@@ -51,3 +55,20 @@ def test_the_method_learns_the_invented_world_by_reading_its_news(backbone, tmp_
 def test_a_folder_without_records_is_refused(tmp_path):
     with pytest.raises(SwmError, match=r"no train\.jsonl"):
         run_demo(tmp_path / "out", data=tmp_path)
+
+
+@pytest.mark.parametrize("command", [["demo", "--data"], ["reproduce"]])
+def test_training_that_runs_into_the_test_is_refused_at_once(swm, tmp_path, command):
+    days, out = list(every_day(1, 10)), tmp_path / "out"
+    write_lines(tmp_path / "train.labelled.jsonl", *days[:8])
+    write_lines(tmp_path / "test.jsonl", *days[5:])
+    assert "line 8: This target" in swm(*command, tmp_path, "--out", out, code=2)
+    write_lines(tmp_path / "train.jsonl", *days[:5])
+    assert "line 6: This copy is from an earlier" in swm(*command, tmp_path, "--out", out, code=2)
+
+
+def test_validation_days_from_amid_the_training_give_way_to_the_latest(tmp_path):
+    days = list(every_day(1, 10))
+    for name, rows in (("train", days[:7]), ("valid_subset", days[2:4]), ("test", days[7:])):
+        write_lines(tmp_path / f"{name}.jsonl", *rows)
+    assert splits_in_time(find_splits(tmp_path))["valid"] == []

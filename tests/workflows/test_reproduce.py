@@ -5,6 +5,7 @@ import pytest
 from bs4 import BeautifulSoup
 
 from swm_jax.baselines.registry import NETWORKS
+from swm_jax.evaluation.marks import LEGEND
 from swm_jax.workflows.presets import CPU, PRESETS
 from tests.chat_server import says
 from tests.helpers import tiny_settings
@@ -39,7 +40,9 @@ def test_from_records_to_the_report_and_again(swm, server, data, backbone, tmp_p
 
     def tables():
         page = BeautifulSoup((out / "report.html").read_text(), "html.parser")
-        names = [[th.text.rstrip("*†‡") for th in t.tbody("th")] for t in page("table")[:2]]
+        names = [
+            [th.text.rstrip("".join(LEGEND)) for th in t.tbody("th")] for t in page("table")[:2]
+        ]
         return *names, page.text
 
     output = swm(*command)
@@ -50,6 +53,7 @@ def test_from_records_to_the_report_and_again(swm, server, data, backbone, tmp_p
         *NETWORKS.values(),
         "half",
         "SWM (prior)",
+        "SWM (prior, last price)",
         "SWM (posterior)",
     ]
     assert subset == [*main, "ChatTime"]
@@ -83,5 +87,5 @@ def test_from_records_to_the_report_and_again(swm, server, data, backbone, tmp_p
     assert stamps().items() > before.items()
     assert set(tables()[0]) - set(main) == {"big", "TimeCAP (big)"}
     swm(*command, "--model=lab/big", "--base-url", server.url, "--skip=swm", "--skip=timecap")
-    assert set(tables()[0]) ^ set(main) == {"big (llm-big)", "big (llm-lab-big)", *main[-2:]}
+    assert set(tables()[0]) ^ set(main) == {"big (llm-big)", "big (llm-lab-big)", *main[-3:]}
     assert "other data or settings" in swm(*command, "--config.seed=1", code=2)

@@ -14,7 +14,7 @@ const about = (value) => `about ${value.toFixed(2)}`;
 const range = (ends) => (ends ? ends.map((end) => end.toFixed(2)).join(" to ") : "–");
 const isRough = (results) => results.some((result) => result.range);
 const percent = (value) => (value === null ? "–" : `${Math.round(100 * value)}%`);
-const interval = (outlook) => `${price(outlook.lower)} to ${price(outlook.upper)}`;
+const interval = (outlook) => (outlook ? `${price(outlook.lower)} to ${price(outlook.upper)}` : "–");
 
 function element(tag, properties, ...children) {
   const node = Object.assign(document.createElement(tag), properties);
@@ -62,13 +62,13 @@ function summaryOf({ market, no_news }, forecast) {
   const name = forecast ? `Forecast for ${market.day}` : "With no news";
   const width = outlook
     ? `${percent(outlook.level)} interval ${interval(outlook)}, chance of a rise ${percent(outlook.rise_probability)}`
-    : "no interval without a calibration";
+    : "no interval without a calibration that suits it";
   const happened = market.target.p === null ? "" : ` It went to ${price(market.target.p)}.`;
   return `Last price ${price(market.history.at(-1).p)}. ${name}: ${isRough(forecast?.news ?? []) ? about(next) : price(next)} (${width}).${happened}`;
 }
 
 function showWhatIfs({ no_news, simulations }) {
-  const { outlook } = no_news[0];
+  const { outlook } = simulations[0] ?? no_news[0];
   const rough = isRough(simulations), weighed = no_news[0].expected_price !== null;
   const columns = [
     weighed && ["Expect", (step) => (step.news.length ? step.expect : "–")],

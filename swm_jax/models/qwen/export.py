@@ -19,6 +19,7 @@ from swm_jax.files import atomic, read_json, write_json
 from swm_jax.models.qwen import hosts
 from swm_jax.models.qwen.card import Card
 from swm_jax.models.qwen.folder import (
+    ADAPTERS,
     CARD,
     CONFIG,
     MLP_HEAD,
@@ -36,7 +37,7 @@ from swm_jax.models.qwen.network import (
     split_weights,
 )
 from swm_jax.models.qwen.readme import readme
-from swm_jax.models.qwen.tensors import INDEX, SINGLE, file_names
+from swm_jax.models.qwen.tensors import INDEX, SINGLE, checksums, file_names
 from swm_jax.progress import progress
 
 README = "README.md"
@@ -50,12 +51,13 @@ def export(
 ) -> None:
     """Merges any adapters, and writes the backbone in `dtype` and the head in fp32.
 
-    Every host calls this, and the first writes.
+    The adapters are also written apart. Every host calls this, and the first writes.
     """
+    check_dtype(dtype, bool(network.lora))
     _, weights = split_weights(network)
     files, total_size = _assign_files(weights, network.head == "mlp", dtype)
     config = network.model.arch.export_config(backbone.config, network.head == "linear", dtype)
-    card = card.model_copy(update={"head": network.head})
+    card = card.model_copy(update={"head": network.head, "lora": network.lora})
     folder = out
 
     def begin() -> None:
@@ -63,7 +65,6 @@ def export(
         folder = stack.enter_context(atomic(out))
         folder.mkdir()
         write_json(folder / CONFIG, config | _pad_token(backbone.tokenizer_path))
-        write_json(folder / CARD, card.model_dump(mode="json"))
         (folder / README).write_text(readme(card), encoding="utf-8")
         for name in TOKENIZER_FILES:
             if (backbone.tokenizer_path / name).exists():
@@ -78,18 +79,37 @@ def export(
         tensors = {key: _tensor(network, weights, *piece, dtype) for key, piece in pieces.items()}
         hosts.on_first(partial(_save, tensors, folder / file))
 
+    def finish() -> None:
+        paths = sorted(folder.glob("*.safetensors"))
+        hashes = dict(zip((path.name for path in paths), checksums(paths), strict=True))
+        write_json(folder / CARD, card.model_dump(mode="json") | {"weights_sha256": hashes})
+        stack.close()
+
     with ExitStack() as stack, progress("Exporting", len(files)) as advance:
         hosts.on_first(begin)
         for file, pieces in files.items():
             write(file, pieces)
             advance()
-        hosts.on_first(stack.close)
+        if adapters := {name: hosts.to_host(w) for name, w in weights.items() if in_lora(name)}:
+            hosts.on_first(partial(_save, adapters, folder / ADAPTERS))
+        hosts.on_first(finish)
+
+
+def check_dtype(dtype: str, has_adapters: bool) -> None:
+    if has_adapters and dtype != "float32":
+        raise SwmError(
+            "Merged into bfloat16, much of what LoRA learned would be rounded away. Export in "
+            "float32.",
+            field="export_dtype",
+        )
 
 
 def check_replaceable(out: Path) -> None:
     """An export replaces its folder, so the folder must hold nothing but an earlier export."""
+    if out.is_file():
+        raise SwmError("This is a file. Name a new folder.", file=out)
     found = {path.name for path in out.iterdir()} if out.exists() else set()
-    others = found - {CONFIG, CARD, README, INDEX, SINGLE, MLP_HEAD, *TOKENIZER_FILES}
+    others = found - {CONFIG, CARD, README, INDEX, SINGLE, MLP_HEAD, ADAPTERS, *TOKENIZER_FILES}
     shards = all(re.fullmatch(r"model-\d{5}-of-\d{5}\.safetensors", name) for name in others)
     if found and not (CARD in found and shards):
         raise SwmError("This folder holds other files. Name a new one, or move them.", file=out)
@@ -133,8 +153,7 @@ def _tensor(network: Network, weights: Weights, name: str, layer: int, dtype: st
         array = array.astype(np.float32) + np.float32(network.lora.scale) * change
     if in_last_layer(name):
         array = array * np.float32(network.output_scale)
-    # The library silently scrambles an array that is not contiguous.
-    return np.ascontiguousarray(array, np.float32 if in_head(name) else jnp.dtype(dtype))
+    return np.asarray(array, np.float32 if in_head(name) else jnp.dtype(dtype))
 
 
 @jax.jit
@@ -144,7 +163,9 @@ def _layer_of(weight: jax.Array, layer: int) -> jax.Array:
 
 def _save(tensors: dict[str, np.ndarray], path: Path) -> None:
     try:
-        save_file(tensors, path, metadata={"format": "pt"})
+        contiguous = {name: np.ascontiguousarray(array) for name, array in tensors.items()}
+        save_file(contiguous, path, metadata={"format": "pt"})  # It would scramble any other.
+        shutil.copymode(path.with_name(CONFIG), path)  # The library ignores the umask.
     except SafetensorError as error:
         raise SwmError(f"Cannot write it ({error}). Check the free space.", file=path) from None
 

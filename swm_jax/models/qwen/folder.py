@@ -1,6 +1,6 @@
 """One loader for Hugging Face folders: backbones, our finished models, and the authors'."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -21,6 +21,7 @@ from swm_jax.models.qwen import authors
 from swm_jax.models.qwen.architecture import Architecture
 from swm_jax.models.qwen.blueprint import Blueprint, new_weight
 from swm_jax.models.qwen.card import FORMAT_VERSION, Card
+from swm_jax.models.qwen.decoder import Lora
 from swm_jax.models.qwen.network import (
     EMBEDDINGS,
     HEAD,
@@ -32,17 +33,18 @@ from swm_jax.models.qwen.network import (
     merge_weights,
 )
 from swm_jax.models.qwen.sharding import placed
-from swm_jax.models.qwen.tensors import INDEX, TensorFiles
+from swm_jax.models.qwen.tensors import INDEX, TensorFiles, checksums
 from swm_jax.progress import progress
 
 CONFIG = "config.json"
 CARD = "swm.json"
 MLP_HEAD = "head.safetensors"
+ADAPTERS = "adapters.safetensors"
 TOKENIZER = "tokenizer.json"
 TOKENIZER_FILES = (TOKENIZER, "tokenizer_config.json", "special_tokens_map.json", TEMPLATE_FILE)
 
 _SMALL_FILES = (CONFIG, CARD, *TOKENIZER_FILES, authors.SETTINGS, authors.ADAPTER)
-WEIGHT_FILES = ("model*.safetensors", INDEX, MLP_HEAD, authors.HEAD_FILE)
+WEIGHT_FILES = ("model*.safetensors", INDEX, MLP_HEAD, ADAPTERS, authors.HEAD_FILE)
 _NAMES = {"world_model": "a world model", "attributor": "an attributor"}
 
 
@@ -98,21 +100,34 @@ class ModelFolder:
         self, mesh: Mesh, dtype: DTypeLike, layers: int | None = None, **settings: Any
     ) -> Network:
         """The network on `mesh`. `settings` are those of a `Blueprint`."""
+        adapters = {}
         if self.card:
             settings["head"] = self.card.head
+            # Merged, an adapter's small changes would be rounded away in bf16.
+            if self.card.lora and np.dtype(dtype).itemsize < 4:
+                settings["lora"] = self.card.lora
+                adapters = load_file(self._checked_path / ADAPTERS)
         blueprint = Blueprint(self.architecture.first_layers(layers), dtype, **settings)
         graph, shapes = blueprint.outline(mesh)
-        return merge_weights(graph, self.read(blueprint, shapes, mesh))
+        return merge_weights(graph, self.read(blueprint, shapes, mesh, adapters=adapters))
 
-    def read(self, blueprint: Blueprint, shapes: Weights, mesh: Mesh, seed: int = 0) -> Weights:
+    def read(
+        self,
+        blueprint: Blueprint,
+        shapes: Weights,
+        mesh: Mesh,
+        seed: int = 0,
+        adapters: Weights | None = None,
+    ) -> Weights:
         """Fills some of a blueprint's shapes, straight into their shards, one weight at a time.
 
-        Adapters, and a backbone's head, are new.
+        A backbone's head is new, and so are adapters. Given `adapters` are instead taken back out
+        of the weights that they were merged into.
         """
         if not shapes:
             return {}
         _, stored = replace(blueprint, arch=self.architecture, lora=None).outline(mesh)
-        files = TensorFiles(self._weights_path)
+        files, adapters = TensorFiles(self._checked_path), adapters or {}
         linear = self.card is not None and self.card.head == "linear"
         files.check({name: w.shape for name, w in stored.items() if linear or not in_head(name)})
         head = self._head({name: w.shape for name, w in stored.items() if in_head(name)}, files)
@@ -123,10 +138,13 @@ class ModelFolder:
                 if name in head:
                     scale = blueprint.output_scale if in_last_layer(name) else 1.0
                     weights[name] = placed(head[name] / np.float32(scale), like.sharding)
+                elif name in adapters:
+                    weights[name] = placed(adapters[name][: like.shape[0]], like.sharding)
                 elif in_head(name) or in_lora(name):
                     weights[name] = placed(new_weight(name, like.shape, seed), like.sharding)
                 else:  # Unless we wait, reading runs ahead of the transfer and fills the host.
-                    weights[name] = files.load(name, like).block_until_ready()
+                    merged = _merged_into(name, adapters, blueprint.lora)
+                    weights[name] = files.load(name, like, merged).block_until_ready()
                 advance()
         return weights
 
@@ -145,6 +163,20 @@ class ModelFolder:
     def _weights_path(self) -> Path:
         return local_folder(self.source, WEIGHT_FILES)
 
+    @cached_property
+    def _checked_path(self) -> Path:
+        """A copy that was stopped can leave a file of the right size that ends in zeros."""
+        expected = self.card.weights_sha256 if self.card else {}
+        paths = [self._weights_path / Path(name).name for name in expected]
+        for path, wanted, found in zip(paths, expected.values(), checksums(paths), strict=True):
+            if found != wanted:
+                raise SwmError(
+                    "This file is missing, or is not as it was exported. Copy it again, or if you "
+                    f"changed it on purpose, remove weights_sha256 from {CARD}.",
+                    file=path,
+                )
+        return self._weights_path
+
     def _head(self, shapes: dict[str, tuple], files: TensorFiles) -> dict[str, np.ndarray]:
         if self.card is None:
             return {}
@@ -158,3 +190,13 @@ class ModelFolder:
         if {name: array.shape for name, array in head.items()} != shapes:
             raise SwmError("The head does not fit this backbone. Fetch both again.", file=path)
         return head
+
+
+def _merged_into(
+    name: str, adapters: Weights, lora: Lora | None
+) -> Callable[[int], np.ndarray] | None:
+    """What the adapters added to each layer of this weight, if they added anything."""
+    a, b = (adapters.get(f"{name.removesuffix('.weight')}.lora_{part}") for part in "ab")
+    if lora is None or a is None or b is None:
+        return None
+    return lambda layer: np.float32(lora.scale) * (b[layer] @ a[layer])

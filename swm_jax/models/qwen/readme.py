@@ -16,7 +16,7 @@ _USES = {
     "linear": (
         "`AutoModelForSequenceClassification` loads it with no other code. Give it the prompt as "
         "plain text, with no chat template, and read its one logit with no sigmoid or softmax. "
-        "Load it in float32 to keep the head's precision."
+        "Load it in float32, to keep the precision of the head and of any merged adapters."
     ),
     "mlp": (
         "`AutoModel` loads the backbone. The head, in `head.safetensors`, is three linear layers "
@@ -39,7 +39,8 @@ swm_jax trained it, by the method of "Building Social World Models with Large La
 - Backbone: {backbone}, whose licence applies
 - Teachers that scored its training data: {teachers}
 - Latest target trained or validated on: {last_date}
-- Step: {card.step}
+- News up to: {cutoff}
+- Step: {card.step}{unlearned}
 
 ## Prompt
 
@@ -75,6 +76,10 @@ def readme(card: Card) -> str:
         teachers=", ".join(map(_literal, card.teachers)) or "not recorded",
         last_date=card.last_training_date or "not recorded",
         released=card.backbone_released or "date unknown",
+        cutoff={"target": "the target", "last-price": "the last price", None: "not recorded"}[
+            card.news_cutoff
+        ],
+        unlearned=", which did worse on validation than the untrained model" * card.unlearned,
         fence="`" * max(3, backticks + 1),
     )
 

@@ -2,7 +2,8 @@
 
 import hashlib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import jax
@@ -10,8 +11,9 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from swm_jax.errors import SwmError
-from swm_jax.files import read_json
+from swm_jax.files import read_json, sha256
 from swm_jax.models.qwen.network import LAYERS
+from swm_jax.progress import progress
 
 SINGLE = "model.safetensors"
 INDEX = "model.safetensors.index.json"
@@ -26,6 +28,16 @@ def file_names(name: str, shape: tuple[int, ...]) -> dict[str, tuple[int, ...]]:
     if not name.startswith(LAYERS):
         return {name: shape}
     return {f"{LAYERS}{i}.{name.removeprefix(LAYERS)}": shape[1:] for i in range(shape[0])}
+
+
+def checksums(paths: Sequence[Path]) -> list[str]:
+    """Each file's SHA-256, or nothing for one that is missing."""
+    found = []
+    with ThreadPoolExecutor() as pool, progress("Checksums", len(paths)) as advance:
+        for digest in pool.map(lambda path: sha256(path) if path.exists() else "", paths):
+            found.append(digest)
+            advance()
+    return found
 
 
 class TensorFiles:
@@ -69,8 +81,13 @@ class TensorFiles:
             if name not in expected and not _UNUSED.fullmatch(name):
                 raise self._error(name, "Nothing in config.json explains this tensor.")
 
-    def load(self, name: str, like: jax.ShapeDtypeStruct) -> jax.Array:
-        """Reads one weight straight into its shards."""
+    def load(
+        self,
+        name: str,
+        like: jax.ShapeDtypeStruct,
+        less: Callable[[int], np.ndarray] | None = None,
+    ) -> jax.Array:
+        """Reads one weight straight into its shards. `less` gives what to take from each layer."""
         names = list(file_names(name, like.shape))
 
         def shard(index: tuple[slice, ...] | None) -> np.ndarray:
@@ -79,7 +96,8 @@ class TensorFiles:
                 return self._read(name, index).astype(like.dtype)
             stacked = np.empty(like.sharding.shard_shape(like.shape), like.dtype)
             for i, layer in enumerate(names):  # One at a time, or all would be in memory twice.
-                stacked[i] = self._read(layer, index[1:])
+                piece = self._read(layer, index[1:])
+                stacked[i] = piece - less(i)[index[1:]] if less else piece
             return stacked
 
         return jax.make_array_from_callback(like.shape, like.sharding, shard)

@@ -56,7 +56,8 @@ class ZeroShot:
             cache_key(*parts).hex()[:16],
             RELEASE_DATES.get(backbone),
             constants.last_day,
-            {"data.train": constants.data_sha256},
+            longest_step=1,
+            data_sha256={"data.train": constants.data_sha256},
             max_items=MAX_ITEMS,
             notes=tuple(notes),
         )

@@ -1,4 +1,5 @@
 import json
+import shutil
 import tracemalloc
 
 import jax.numpy as jnp
@@ -65,7 +66,7 @@ def test_an_export_is_a_stock_classifier_and_loads_back(tmp_path, family, monkey
     assert config["rope_theta"] == config["rope_parameters"]["rope_theta"] == 5e5
     for each in (network, load(out), load(out, output_scale=0.125)):
         assert_close(ours(each, out), theirs(out), 1e-4)
-    assert ModelFolder(out).card == CARD
+    assert ModelFolder(out).card.identity_json() == CARD.identity_json()
     readme = (out / "README.md").read_text()
     assert TEMPLATES["world_model"] in readme
     assert "one cause" in readme
@@ -141,7 +142,7 @@ def test_an_export_goes_through_a_link(backbone, tmp_path):
     (tmp_path / "link").symlink_to(tmp_path / "disk")
     export(load(backbone), CARD, ModelFolder(backbone), tmp_path / "link")
     assert (tmp_path / "link").is_symlink()
-    assert ModelFolder(tmp_path / "disk").card == CARD
+    assert ModelFolder(tmp_path / "disk").card.identity_json() == CARD.identity_json()
 
 
 def test_only_an_earlier_export_is_replaced(backbone, tmp_path):
@@ -152,3 +153,15 @@ def test_only_an_earlier_export_is_replaced(backbone, tmp_path):
     for folder in (tmp_path / "out", tmp_path, backbone):
         with pytest.raises(SwmError, match="holds other files"):
             check_replaceable(folder)
+
+
+def test_weights_that_end_in_zeros_are_refused(world_model, tmp_path):
+    path = shutil.copytree(world_model, tmp_path / "copy") / "model.safetensors"
+    whole = path.read_bytes()
+    path.write_bytes(whole[: -(tenth := len(whole) // 10)] + bytes(tenth))
+    with pytest.raises(SwmError, match=r"model\.safetensors: .*not as it was exported"):
+        load(path.parent)
+
+
+def test_all_files_get_one_mode(world_model):
+    assert len({path.stat().st_mode for path in world_model.iterdir()}) == 1

@@ -1,0 +1,70 @@
+"""What an earlier output holds that the input and the cache cannot give again."""
+
+import logging
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
+
+from swm_jax.files import OutputKind
+from swm_jax.net.cache import cache_key
+from swm_jax.records.transitions import read_transitions
+from swm_jax.records.types import Transition
+
+log = logging.getLogger(__name__)
+
+
+def labelled_records(records: Path) -> OutputKind:
+    """The output names its teachers, unless the input needed none and was only copied."""
+
+    def recognises(path: Path) -> bool:
+        if any(transition.labelled_by is not None for transition in read_transitions(path)):
+            return True
+        return all(a == b for a, b in zip(*map(read_transitions, (path, records)), strict=True))
+
+    return OutputKind("records from `swm label`", recognises)
+
+
+class Earlier:
+    """A score that differs from the same teacher's cached answer was corrected, and is kept."""
+
+    def __init__(
+        self, out: Path, again: Iterable[tuple[Transition, Mapping[int, Collection[float]]]]
+    ) -> None:
+        """`again` is what the input and the cache give now, with each item's cached scores."""
+        self._corrections: dict[bytes, dict[int, float]] = {}
+        self.would_be_lost = False
+        if not (out.exists() and out.stat().st_size):
+            return
+        earlier = {_content(t): (t.item_scores, t.labelled_by) for t in read_transitions(out)}
+        for transition, answered in again:
+            scores, teachers = earlier.pop(key := _content(transition), ((), None))
+            pairs = enumerate(zip(scores, transition.item_scores, strict=False))
+            changed = {i: old for i, (old, new) in pairs if old is not None and old != new}
+            same_teacher = teachers == transition.labelled_by
+            # Any other change may be the input's, another teacher's or another server's.
+            kept = {
+                i: score
+                for i, score in changed.items()
+                if same_teacher and score not in answered.get(i, ())
+                if i in answered or transition.item_scores[i] is None
+            }
+            if kept:
+                self._corrections[key] = kept
+            self.would_be_lost |= kept != changed
+        self.would_be_lost |= bool(earlier)
+        if count := sum(map(len, self._corrections.values())):
+            log.info("Scores that were changed in %s, and are kept: %d.", out, count)
+
+    def corrected(self, transition: Transition) -> Transition:
+        if not (self._corrections and (changed := self._corrections.get(_content(transition)))):
+            return transition
+        entries = tuple(
+            entry.model_copy(update={"score": changed.get(entry.news_idx, entry.score)})
+            for entry in transition.attributions or ()
+        )
+        return transition.model_copy(update={"attributions": entries})
+
+
+def _content(transition: Transition) -> bytes:
+    """All of a record but its scores."""
+    scores = {"attributions", "teacher", "labelled_by"}
+    return cache_key(transition.model_dump(exclude=scores))
