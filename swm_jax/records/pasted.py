@@ -24,7 +24,10 @@ def read_pasted(text: str) -> Pasted:
     if lines[1:] and not re.search(r"\d|^\s*(nan|inf)", lines[0], re.IGNORECASE):
         header = [name.strip().casefold() for name in re.split("[\t,;]", lines.pop(0))]
     days, rows = [], []
+    has_dates = any(map(_DATE.match, lines))
     for number, line in enumerate(lines or [""], start=1 + bool(header)):
+        if has_dates and not line.strip(" ,;\t"):
+            continue  # Dates show that no day is missing.
         if dated := _DATE.match(line):
             days.append(parse_day(dated[1]))
             line = line[dated.end() :]
@@ -38,7 +41,10 @@ def read_pasted(text: str) -> Pasted:
     if _has_columns(rows, lines, bool(header or days)):
         names = header[-len(rows[0]) :]
         if "yes" not in names or len({len(names), *map(len, rows)}) > 1:
-            raise ValueError("There are several columns of numbers. Paste only the Yes prices.")
+            raise ValueError(
+                "There are several columns. Paste only the Yes prices, after any dates such as "
+                "2025-11-30."
+            )
         rows = [[row[names.index("yes")]] for row in rows]
     prices = _numbers([cell for row in rows for cell in row])
     return _by_day(days, prices) if days else Pasted(prices, None)
