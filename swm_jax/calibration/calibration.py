@@ -46,7 +46,7 @@ class Source(Part):
     prices_only: int
     last_target: date
     sampling: Sampling
-    step: PositiveFloat = 1  # In days, from a last price to its target.
+    step: PositiveFloat | None = None  # In days, from a last price to its target, if it is known.
 
 
 class Calibration(Part):

@@ -14,7 +14,7 @@ from pydantic import Field
 
 from swm_jax.corpus.ranking import NewsIndex
 from swm_jax.corpus.selection import Day, Selection, lot, select_days
-from swm_jax.corpus.store import GROWING, Corpus, Market, open_corpus
+from swm_jax.corpus.store import GROWING, Corpus, Market, Search, Window, open_corpus
 from swm_jax.errors import Location, SwmError
 from swm_jax.files import (
     atomic,
@@ -41,6 +41,7 @@ MANIFEST, STATISTICS = "manifest.json", "statistics.md"
 SPLITS, LATEST = ("train", "valid", "test"), ("latest",)
 # Beside the jumps, a sample of all days: to calibrate on, and to test the intervals.
 ORDINARY, ORDINARY_DAYS = (f"{ORDINARY_FOLDER}/valid", f"{ORDINARY_FOLDER}/test"), 1000
+_UNSEARCHED = "ordinary days that get no news until `swm collect gnews --days every` has fetched it"
 
 
 class BuildSettings(Selection):
@@ -134,12 +135,7 @@ class _Builder:
                 for day in select_days(self._corpus, market, settings, Counter()):
                     advance()
                     news = self._index.candidates(market.question, day.news, settings.max_news)
-                    # Once a service is a market's source of news, silence means something only
-                    # where it has answered.
-                    done = (None, GROWING) if day.reason == "latest" else (None,)
-                    search = searches.get(day.search)
-                    pending = bool(searches) and not (search and search.pending in done)
-                    if self._keeps(day, bool(news), pending):
+                    if self._keeps(day, bool(news), _is_pending(searches, day)):
                         transition = transition_of(self._corpus, market, day, news, settings)
                         yield self._split(day), market, transition
         if self._index.merged:
@@ -157,9 +153,21 @@ class _Builder:
                 (some := drawn[self._split(day)]).append((market, day._replace(reason="ordinary")))
                 if len(some) > 2 * ORDINARY_DAYS:
                     some[:] = self._sample(some)
-        for split, some in drawn.items():
-            for market, day in sorted(self._sample(some), key=lambda x: (x[0].market_id, x[1].t)):
-                news = self._index.candidates(market.question, day.news, every.max_news)
+        samples = {split: self._sample(some) for split, some in drawn.items()}
+        # Where a service was asked only about the jumps, having any news would give a jump away.
+        unsearched = {
+            market.market_id
+            for some in samples.values()
+            for market, day in some
+            if _is_pending(self._corpus.searches(market.market_id), day)
+        }
+        for split, some in samples.items():
+            for market, day in sorted(some, key=lambda x: (x[0].market_id, x[1].t)):
+                news = []
+                if market.market_id in unsearched:
+                    self.caveats[_UNSEARCHED] += 1
+                else:
+                    news = self._index.candidates(market.question, day.news, every.max_news)
                 transition = transition_of(self._corpus, market, day, news, every)
                 yield f"{ORDINARY_FOLDER}/{split}", market, transition
 
@@ -205,6 +213,13 @@ class _Builder:
             return "No day was selected. Add prices, widen --start and --end, or give --days every."
         counts = "; ".join(f"{count:,} {reason}" for reason, count in self.left_out.items())
         return f"No transition is left to write. Left out: {counts}. Add prices or news."
+
+
+def _is_pending(searches: dict[Window, Search], day: Day) -> bool:
+    """Once a service is a market's source of news, silence counts only where it answered."""
+    done = (None, GROWING) if day.reason == "latest" else (None,)
+    search = searches.get(day.search)
+    return bool(searches) and not (search and search.pending in done)
 
 
 def transition_of(

@@ -12,7 +12,7 @@ from swm_jax.records.times import DAY, HOUR
 
 PLACEHOLDER, NEARLY = 0.5, 0.011  # The midpoint of an empty book, or of one with only token orders.
 FAR, LONGEST_PLACEHOLDER = 0.15, 7 * DAY  # From the prices beside it, and in length.
-SAME = 0.05
+SAME, CERTAIN = 0.05, 0.4
 TICK, LEAP = 0.001 + 1e-9, 0.1
 Z_CHANGES, Z_FEWEST = 30, 10  # The most and the fewest earlier changes in the paper's z-score.
 
@@ -52,13 +52,14 @@ def traded(prices: Iterable[tuple[int, float]], platform: str = "") -> dict[int,
 def _is_placeholder(
     run: Sequence[tuple[int, float]], before: float | None, after: float | None
 ) -> bool:
-    """Whether a run of prices near 0.5 interrupts prices that are far from there, and alike."""
+    """Whether a run of prices near 0.5 interrupts prices that are far from there, on one side."""
     gaps = [p - PLACEHOLDER for p in (before, after) if p is not None]
-    if not gaps or min(map(abs, gaps)) <= FAR or abs(gaps[0] - gaps[-1]) > SAME:
+    if not gaps or min(map(abs, gaps)) <= FAR or run[-1][0] - run[0][0] >= LONGEST_PLACEHOLDER:
         return False
-    if after is None:  # Only the next price could show that a real move to about 0.5 was not one.
-        return len(run) == 1 and run[0][1] == PLACEHOLDER and abs(gaps[0]) > 2 * FAR
-    return run[-1][0] - run[0][0] < LONGEST_PLACEHOLDER
+    is_exact = all(p == PLACEHOLDER for _, p in run)
+    if after is None:  # No later price can tell, so only a leap from near certainty counts.
+        return is_exact and abs(gaps[0]) > CERTAIN
+    return gaps[0] * gaps[-1] > 0 if is_exact else abs(gaps[0] - gaps[-1]) <= SAME
 
 
 def daily_closes(prices: Iterable[tuple[int, float]], fill_days: int = 0) -> list[Close]:

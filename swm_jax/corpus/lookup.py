@@ -8,7 +8,7 @@ from datetime import date
 from functools import cached_property
 
 from swm_jax.corpus.build import BuildSettings, transition_of
-from swm_jax.corpus.closes import daily_closes
+from swm_jax.corpus.closes import daily_closes, traded
 from swm_jax.corpus.ranking import NewsIndex
 from swm_jax.corpus.selection import Day, recent_closes, select_days
 from swm_jax.corpus.store import Corpus, Market, open_corpus
@@ -127,16 +127,20 @@ class _InCorpus(Markets):
 
     def state(self, market_id: str, day: date | None) -> tuple[Market, State]:
         market = self._markets[market_id]
-        prices = self._corpus.prices(market_id)
-        known = [price for price in prices if day is None or day_of(price[0]) <= day]
-        closes = recent_closes(market, known, self._latest)
-        if not (nearest := closes[-1:] or daily_closes(prices)[:1]):
+        stored = self._corpus.prices(market_id)
+        if not (closes := daily_closes(stored)):
             raise SwmError("This market has no daily price. Choose another.", field="market")
-        if not closes or (day and day_of(closes[-1].t) != day):
+        wanted, prices = day or day_of(closes[-1].t), traded(stored, market.platform)
+        known = [price for price in prices.items() if day is None or day_of(price[0]) <= day]
+        closes = recent_closes(known, self._latest)
+        if not closes or day_of(closes[-1].t) != wanted:
+            nearest = closes[-1:] or daily_closes(prices.items())[:1]
             raise SwmError(
-                f"This market has no price on {day}. Try {day_of(nearest[0].t)}.", field="date"
+                f"This market has no price on {wanted}, or only a placeholder or its payout."
+                + "".join(f" Try {day_of(close.t)}." for close in nearest),
+                field="date",
             )
-        if known != prices:
+        if len(known) < len(prices):
             market = self._corpus.as_known_at(market, closes[-1].t)
         history = tuple(Price(t=close.t, p=close.p) for close in closes)
         return market, State(question=market.question, history=history, rules=market.rules)
@@ -144,7 +148,8 @@ class _InCorpus(Markets):
     def _days(self, market_id: str, latest: BuildSettings) -> dict[date, Day]:
         market, every = self._markets[market_id], latest.model_copy(update={"days": "every"})
         # A young market's latest day is offered too, with the history that it has.
-        known = len(recent_closes(market, self._corpus.prices(market_id), latest))
+        prices = traded(self._corpus.prices(market_id), market.platform)
+        known = len(recent_closes(prices.items(), latest))
         latest = latest.model_copy(update={"window": max(known, 1)})
         days = (select_days(self._corpus, market, each, Counter()) for each in (latest, every))
         return {day_of(day.t): day for some in days for day in some}

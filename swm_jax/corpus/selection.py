@@ -107,12 +107,10 @@ def lot(seed: int, market: Market, day: int) -> bytes:
     return hashlib.sha256(f"{seed} {market.market_id} {day}".encode()).digest()
 
 
-def recent_closes(
-    market: Market, prices: Iterable[tuple[int, float]], selection: Selection
-) -> list[Close]:
+def recent_closes(prices: Iterable[tuple[int, float]], selection: Selection) -> list[Close]:
     """The history that ends at the last of these prices, with short gaps bridged."""
     fill_days = max(selection.fill_days, LATEST_FILL_DAYS)
-    closes = daily_closes(traded(prices, market.platform).items(), fill_days)
+    closes = daily_closes(prices, fill_days)
     return after_last_gap(closes[-selection.window :])
 
 
@@ -121,7 +119,7 @@ def _latest(
 ) -> list[Day]:
     now = selection.now or int(time.time())
     known = [price for price in prices if price[0] <= now]
-    history = recent_closes(market, known, selection)
+    history = recent_closes(traded(known, market.platform).items(), selection)
     if market.closed_at is not None and market.closed_at <= now:
         left_out["markets that have closed"] += 1
     elif not history or now - history[-1].t > DAY + HOUR:

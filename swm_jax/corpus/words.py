@@ -26,7 +26,8 @@ _UNSPACED = re.compile(
     "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff]+"
 )
 _ARTICLES = frozenset({"a", "an", "the"})
-_SIGNED_WORD = re.compile(r"(?<!\w)[-+−](?=\d)|[^\W_]+|[<>↑↓$€£¥%]")
+_PUNCTUATION = r"\s.,;:!'\"\u2018-\u201d()\[\]|/\-–—。、\uff01\uff0c\uff1a"
+_SIGNED_WORD = re.compile(rf"(?<!\w)-(?=\d)|[^{_PUNCTUATION}]+")  # A question mark is kept.
 _DATE_NUMBER = re.compile(r"\d\d?(st|nd|rd|th)?|20\d\d")
 
 

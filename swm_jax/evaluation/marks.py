@@ -8,7 +8,7 @@ from swm_jax.records.times import day_of
 
 LEGEND = {
     "*": "Uses scores from a teacher that saw the move, so it is hindsight",
-    "¶": "A nowcast, which reads news up to the target's time",
+    "~": "A nowcast, which reads news up to the target's time",
     "!": "Includes days that it was fitted on",
     "†": "Its model is younger than some targets, and may have seen them",
     "‡": "Its model's date is unknown, so it may have seen the targets",
@@ -25,7 +25,7 @@ def marks(rows: Collection[Prediction]) -> dict[str, str]:
     dated = [row for row in rows if row.model_date not in (None, "unknown")]
     counts = {
         "*": sum(row.method == POSTERIOR_METHOD for row in rows),
-        "¶": sum(row.named_task == "nowcast" for row in rows),
+        "~": sum(row.named_task == "nowcast" for row in rows),
         "!": sum(row.is_fitted for row in rows),
         "†": sum(str(day_of(row.t)) <= str(row.model_date) for row in dated),
         "‡": sum(row.model_date == "unknown" for row in rows),

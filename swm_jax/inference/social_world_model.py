@@ -264,8 +264,8 @@ class SocialWorldModel:
             if known.longest_step:
                 check_step(query, "the model", known.longest_step)
         if self.calibration:
-            step = self.calibration.source.step if self.calibration.source else 1
-            check_step(query, "the calibration", step, step)
+            step = self.calibration.source.step if self.calibration.source else None
+            check_step(query, "the calibration", step or 1, step or 0)
         return query
 
     def _simulator(self, asked: Sequence[State], point: Point, level: float) -> Simulator:

@@ -67,4 +67,5 @@ class Earlier:
 def _content(transition: Transition) -> bytes:
     """All of a record but its scores."""
     scores = {"attributions", "teacher", "labelled_by"}
-    return cache_key(transition.model_dump(exclude=scores))
+    remarks = {x.news_idx: x.model_extra for x in transition.attributions or () if x.model_extra}
+    return cache_key(transition.model_dump(exclude=scores), remarks)

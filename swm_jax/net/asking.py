@@ -4,6 +4,7 @@ import logging
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any, NamedTuple
 
@@ -39,7 +40,7 @@ class Asker:
         max_failures: int,
     ) -> None:
         self._client, self._cache, self._repeats_itself = client, cache, False
-        client.thinks |= bool(cache.get(cache_key(client.model, "thinks")))
+        self._thinks = bool(cache.get(cache_key(client.model, "thinks")))
         self._concurrency, self._max_failures = concurrency, max_failures
         self._todo: SimpleQueue[_Job | None] = SimpleQueue()
         self._done: SimpleQueue[tuple[bytes, Exception | None]] = SimpleQueue()
@@ -156,21 +157,37 @@ class Asker:
                     raise
 
     def _complete(self, key: bytes, request: ChatRequest) -> tuple[str, dict[str, Any]]:
-        """A model that thinks unasked gets room for it. No budget is tried twice on one request."""
-        client = self._client
-        if self._cache.get(cache_key(key.hex(), "cut at", budget := client.budget(request))):
+        """A model that thinks unasked gets room for it, wherever the server's context allows."""
+        if not (wide := self._client.with_room(request)):
+            return self._send(key, request)
+        if not self._thinks:
+            with suppress(CutShort):
+                return self._send(key, request)
+        try:
+            reply = self._send(key, wide)
+        except TooLong:
+            return self._send(key, request)
+        except CutShort:
+            self._learn_that_it_thinks()
+            raise
+        self._learn_that_it_thinks()
+        return reply
+
+    def _send(self, key: bytes, request: ChatRequest) -> tuple[str, dict[str, Any]]:
+        """No budget is paid for twice on one request, even by a later command."""
+        if self._cache.get(cache_key(key.hex(), "cut at", budget := self._client.budget(request))):
             raise CutShort(budget)
         try:
-            return client.complete(request)
+            return self._client.complete(request)
         except CutShort as cut:
-            if cut.budget >= client.budget(request, thinks=True):
-                self._cache.put(cache_key(key.hex(), "cut at", cut.budget), Answer(True, {}))
-                raise
-        if not client.thinks:
-            client.thinks = True
+            self._cache.put(cache_key(key.hex(), "cut at", cut.budget), Answer(True, {}))
+            raise
+
+    def _learn_that_it_thinks(self) -> None:
+        if not self._thinks:
+            self._thinks = True
             log.info("A reply was cut short, so every request now has room for thinking.")
-            self._cache.put(cache_key(client.model, "thinks"), Answer(True, {}))
-        return self._complete(key, request)
+            self._cache.put(cache_key(self._client.model, "thinks"), Answer(True, {}))
 
 
 def _is_the_models(failure: Failure) -> bool:

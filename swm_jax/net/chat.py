@@ -127,7 +127,6 @@ class ChatClient:
         secret_headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
         self.http = Http(policy or HttpPolicy(), secret_headers)
         self.tokens: Counter[str] = Counter()  # "input" and "output", as the server reports them.
-        self.thinks = False  # Whether the model must be given room to think, though not asked to.
         self._refused: set[str] = set()
         self._failed_searches = 0
         self._reached = self._completed = False
@@ -153,9 +152,15 @@ class ChatClient:
         budget = settings.get("max_tokens") or settings["max_completion_tokens"]
         return _answer(completion.choices[0], budget), settings
 
-    def budget(self, request: ChatRequest, thinks: bool = False) -> int:
-        thinks = thinks or self.thinks or request.think or "max_tokens" in self._refused
+    def budget(self, request: ChatRequest, reasons: bool = False) -> int:
+        thinks = reasons or request.think or "max_tokens" in self._refused
         return self.max_tokens or request.answer_tokens + REASONING_TOKENS * thinks
+
+    def with_room(self, request: ChatRequest) -> ChatRequest | None:
+        """With room to think. None if it has that already, or if the user set the budget."""
+        if self.max_tokens or self.budget(request) > request.answer_tokens:
+            return None
+        return request._replace(answer_tokens=request.answer_tokens + REASONING_TOKENS)
 
     def _post(self, request: ChatRequest) -> tuple[_Completion, dict[str, Any]]:
         """Finds the fewest options to leave out by trying, since a refusal costs nothing."""
@@ -163,7 +168,9 @@ class ChatClient:
         sent = [name for name in OPTIONS if name in self._settings(request, ())]
         most = len(sent) if self._failed_searches < MAX_FAILED_SEARCHES else 0
         refusals = []
-        for left_out in (some for n in range(most + 1) for some in combinations(sent, n)):
+        # First the whole request twice, or a passing fault would be blamed on an option.
+        tries = [some for n in range(most + 1) for some in combinations(sent, n)]
+        for left_out in [()] * bool(most) + tries:
             settings = self._settings(request, left_out)
             reply = self._send({"model": self.model, "messages": messages, **settings})
             content = _json(reply)

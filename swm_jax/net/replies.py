@@ -8,13 +8,13 @@ from typing import Any
 
 MAX_OBJECTS = 200  # That are looked at in one reply.
 _STARTS = re.compile(r"(^|[\n:.!`]|```json)[\s*]*\Z")
-_ENDS = re.compile(r"[ *]*($|[\r\n.`A-Z])")
+_HEDGES = re.compile(r"\s*or\b")
 
 
 def read_json(text: str, key: str) -> Any:
     """The reply's one object that has `key`, or else the whole reply as JSON, or else None.
 
-    Amid prose, an object must stand as a line or a sentence, or follow a colon. Inside a
+    Amid prose, an object must start a line or a sentence, or follow a colon. Inside a
     sentence it may be a quotation from the news. JSON that repeats a key is not read.
     """
     decoder = json.JSONDecoder(object_pairs_hook=_without_repeats)
@@ -29,11 +29,8 @@ def read_json(text: str, key: str) -> Any:
             except (ValueError, RecursionError):
                 return None  # What lies inside a broken object is no answer.
             if key in content:
-                before, after = (
-                    text[max(brace.start() - 20, 0) : brace.start()],
-                    text[end : end + 20],
-                )
-                found.append((content, _STARTS.search(before) and _ENDS.match(after)))
+                starts = _STARTS.search(text[max(brace.start() - 20, 0) : brace.start()])
+                found.append((content, starts and not _HEDGES.match(text, end)))
     return found[0][0] if found and all(c == found[0][0] and s for c, s in found) else None
 
 

@@ -19,11 +19,15 @@ class Pasted(NamedTuple):
 def read_pasted(text: str) -> Pasted:
     """A list, a row, or a column that may have a header, dates before it, or a No beside it."""
     text = re.sub(r"[^\S\t\r\n]+", " ", text.replace("\ufeff", "").replace('"', ""))
+    if text.lstrip().startswith("["):  # A program printed this list, and may have wrapped it.
+        text = " ".join(text.split())
     lines = re.sub(r" (?=[%¢])", "", text).strip().strip(",;[] ").splitlines()
     header = []
     if lines[1:] and not re.search(r"\d|^\s*(nan|inf)", lines[0], re.IGNORECASE):
         header = [name.strip().casefold() for name in re.split("[\t,;]", lines.pop(0))]
     days, rows = [], []
+    if "no" in header and "yes" not in header:
+        raise ValueError("These are the prices of No. Paste those of Yes.")
     has_dates = any(map(_DATE.match, lines))
     for number, line in enumerate(lines or [""], start=1 + bool(header)):
         if has_dates and not line.strip(" ,;\t"):

@@ -1,6 +1,7 @@
 """One of a run's checkpoints as a finished model."""
 
 import logging
+import math
 from contextlib import closing
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from swm_jax.models.qwen.network import merge_weights
 from swm_jax.models.qwen.sharding import make_mesh
 from swm_jax.training.checkpoints import Checkpoints
 from swm_jax.training.learners import make_blueprint
-from swm_jax.training.metrics_log import untrained_loss
+from swm_jax.training.metrics_log import valid_losses
 from swm_jax.training.run_file import RunFile
 
 log = logging.getLogger(__name__)
@@ -28,7 +29,7 @@ def export_run(
     run = RunFile.read(workdir)
     if out.resolve() == Path(run.backbone):
         raise SwmError("This is the run's own backbone. Name a new folder.", file=out)
-    run.check_own_export(out)
+    run.check_own_export(out, workdir)
     check_dtype(dtype or run.config.export_dtype, bool(run.config.network.lora_rank))
     with closing(Checkpoints(workdir, read_only=True)) as checkpoints:
         best, latest = checkpoints.best, checkpoints.latest
@@ -47,7 +48,7 @@ def export_run(
 
 def is_unlearned(checkpoints: Checkpoints, step: int) -> bool:
     """Whether it did worse on validation than step 0."""
-    return (checkpoints.valid_loss(step) or 0) > untrained_loss(checkpoints.workdir)
+    return (checkpoints.valid_loss(step) or 0) > valid_losses(checkpoints.workdir).get(0, math.inf)
 
 
 def export_step(

@@ -64,7 +64,7 @@ def train(config: TrainConfig, workdir: Location, keep_unlearned: bool = False) 
             run = RunFile.of(config, splits, backbone, keeps_leaks)
             if checkpoints.latest:
                 run.check_same_run(workdir)
-                run.check_own_export(out)
+                run.check_own_export(out, workdir)
         hosts.on_first(lambda: run.write(workdir))
         with hosts.together():  # So all hosts have one folder, one config and one data set.
             run.check_same_run(workdir)

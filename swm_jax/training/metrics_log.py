@@ -1,9 +1,7 @@
 """A run's metrics, as JSON Lines and for TensorBoard."""
 
 import json
-import math
 import time
-from contextlib import suppress
 from pathlib import Path
 
 from tensorboardX.event_file_writer import EventsWriter
@@ -16,12 +14,12 @@ from swm_jax.models.qwen import hosts
 NAME = "metrics.jsonl"
 
 
-def untrained_loss(workdir: Path) -> float:
-    """The validation loss at step 0, which is the log's first line. Infinite if that is gone."""
-    with suppress(FileNotFoundError, ValueError, KeyError), (workdir / NAME).open() as file:
-        first = json.loads(file.readline())
-        return first["valid_loss"] if first["step"] == 0 else math.inf
-    return math.inf
+def valid_losses(workdir: Path) -> dict[int, float]:
+    """By step, from step 0. A kill may have torn the last line."""
+    path = workdir / NAME
+    lines = path.read_text().splitlines(keepends=True) if path.exists() else []
+    rows = (json.loads(line) for line in lines if line.endswith("\n"))
+    return {row["step"]: row["valid_loss"] for row in rows if "valid_loss" in row}
 
 
 class MetricsLog:

@@ -18,6 +18,7 @@ from swm_jax.net.cache import cache_key
 from swm_jax.records.times import day_of
 from swm_jax.training.config import TrainConfig
 from swm_jax.training.config_files import flatten
+from swm_jax.training.metrics_log import valid_losses
 from swm_jax.training.splits import Splits
 
 log = logging.getLogger(__name__)
@@ -65,16 +66,18 @@ class RunFile(BaseModel):
         fixed = {key: x for key, x in settings.items() if not _FREE_TO_CHANGE.fullmatch(key)}
         return cache_key(fixed, self.card.data_sha256).hex()[:16]
 
-    def check_own_export(self, out: Path) -> None:
+    def check_own_export(self, out: Path, workdir: Path) -> None:
         """An export may replace only an earlier one of the same run."""
         check_replaceable(out)
         if not (out / CARD).exists():
             return
         with located(out / CARD):
             theirs = Card.model_validate(read_json(out / CARD))
-        keys = {"kind", "prompt", "backbone", "data_sha256"}  # All that an older card can tell by.
-        alike = theirs.model_dump(include=keys) == self.card.model_dump(include=keys)
-        if not alike or theirs.run not in (None, self.identity):
+        is_own = theirs.run == self.identity
+        if theirs.run is None:  # The first release named no run, but its loss can tell.
+            same_data = (theirs.kind, theirs.data_sha256) == (self.card.kind, self.card.data_sha256)
+            is_own = same_data and theirs.valid_loss == valid_losses(workdir).get(theirs.step)
+        if not is_own:
             raise SwmError(
                 "This is another run's model, and would be lost. Move it, or name a new folder.",
                 file=out,
@@ -121,6 +124,7 @@ def _card(config: TrainConfig, splits: Splits, backbone: ModelFolder) -> Card:
     transitions = [entry.transition for entry in splits.train + splits.valid]
     dates = [day_of(transition.t) for transition in transitions]
     fitted = [day_of(entry.transition.t) for entry in splits.train]
+    steps = sorted(entry.transition.step for entry in splits.train)
     # Records that were built with the earlier cutoff have no later news to learn from.
     built = {getattr(transition, "news_cutoff", None) for transition in transitions}
     name, released = config.backbone, RELEASE_DATES.get(config.backbone)
@@ -144,5 +148,5 @@ def _card(config: TrainConfig, splits: Splits, backbone: ModelFolder) -> Card:
         last_training_date=max(dates),
         fitted_until=max(fitted),
         news_cutoff="last-price" if built == {"last-price"} else config.data.news_cutoff,
-        longest_step=max(entry.transition.step for entry in splits.train),
+        longest_step=steps[len(steps) * 19 // 20],  # A few gaps teach no longer step.
     )

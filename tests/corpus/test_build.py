@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from swm_jax.corpus.build import BuildSettings, build
+from swm_jax.corpus.store import Search, Window, open_corpus
 from swm_jax.records.transitions import read_transitions
 from tests.corpora import daily, fill, news
 from tests.helpers import DAY, T0, read_lines
@@ -248,3 +249,13 @@ def test_the_future_changes_no_state_and_no_candidates(tmp_path, seed, cutoff):
     assert len(before[k]["news"]) == 4
     assert visible(after[: k + 1]) == visible(before[: k + 1])
     assert visible(after)[k + 1] != visible(before)[k + 1]
+
+
+def test_news_that_was_sought_only_for_jumps_gives_no_ordinary_day_away(built, corpus, tmp_path):
+    fill(corpus, daily(PRICES), STORIES[27:30])
+    with open_corpus(corpus) as opened:
+        opened.set_search("m1", Window(T0 + 27 * DAY, T0 + 30 * DAY), Search(None, 1))
+    assert days(built()) == [30]
+    sample = read_lines(tmp_path / "out/ordinary/test.jsonl")
+    assert (len(sample), any(row["news"] for row in sample)) == (44, False)
+    assert "--days every" in (tmp_path / "out/manifest.json").read_text()

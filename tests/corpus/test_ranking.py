@@ -53,7 +53,13 @@ def test_only_repeats_of_the_same_words_merge(corpus):
     story = "The council of Ashholt says that its new bridge will open within 3 weeks, up 5%"
     changes = [("3", "9"), ("will", "will not"), ("will", "fails to"), ("up", "down"), ("5", "-5")]
     others = [story.replace(*change) for change in changes]
-    others += ["Ashholt sues bridge builder", "Bridge builder sues Ashholt"]
+    others += [
+        "Ashholt sues bridge builder",
+        "Bridge builder sues Ashholt",
+        "Bridge builder sues Ashholt?",
+        "Bridge ขึ้น",
+        "Bridge ขั้น",
+    ]
     texts = [story, story.upper() + "!", story.removeprefix("The "), *others]
     fill(corpus, items=[news(text, T0 + i) for i, text in enumerate(texts)])
     assert titles(corpus) == [story, *others]

@@ -135,3 +135,12 @@ def test_a_corpus_that_may_not_be_written_still_opens(run, monkeypatch):
     assert read_lines(Path("new/test.jsonl")) == read_lines(Path("built/test.jsonl"))
     assert "permissions" in run("import prices.jsonl --corpus corpus.db --question New?", code=2)
     assert Path("corpus.db").read_bytes() == before
+
+
+def test_a_run_knows_its_own_export_from_a_like_runs(run):
+    run(f"{TRAIN} --config wm_small --workdir run")
+    for folder in ("run/model", "world_model"):
+        edit_json(Path(folder, "swm.json"), run=...)
+    edit_json(Path("world_model/swm.json"), valid_loss=0.5)
+    run("export run --out run/model")
+    assert "another run's model" in run("export run --out world_model", code=2)

@@ -303,6 +303,7 @@ def test_a_model_that_thinks_unasked_gets_room_once(label, scores, server):
     [
         'Here is my answer: {"score": 70}',
         'Sure!\n\n{"score": 70}',
+        '{"score": 70} because it is relevant',
         '```json\n{"score": 70}\n```\nI hope that helps.',
         'Given {"move": 1}, I say:\n{"score": 70}',
     ],
@@ -332,11 +333,12 @@ def test_a_corrected_score_is_kept(label, rows, scores, server, tmp_path):
     assert not list(tmp_path.glob("*.bak"))
 
 
-def test_any_other_edit_is_set_aside(label, rows, tmp_path):
+@pytest.mark.parametrize(
+    "edit", [{"my_remark": "Odd"}, {"attributions": [{"news_idx": 0, "score": 0.1, "why": "Odd"}]}]
+)
+def test_any_other_edit_is_set_aside(label, rows, tmp_path, edit):
     label([unlabelled(10)])
-    edited = write_lines(
-        tmp_path / "r.labelled.jsonl", rows()[0] | {"my_remark": "Odd"}
-    ).read_text()
+    edited = write_lines(tmp_path / "r.labelled.jsonl", rows()[0] | edit).read_text()
     label([unlabelled(10)])
     assert (tmp_path / "r.labelled.jsonl.1.bak").read_text() == edited
 
@@ -351,3 +353,16 @@ def test_another_servers_answers_are_reused_only_when_asked(label, scores, serve
         assert scores() == [[0.9]]
     label([unlabelled(10)])
     assert (scores(), len(server.requests)) == ([[0.1]], 1)  # The other's score is no correction.
+
+
+def test_one_cut_reply_costs_a_small_server_only_that_score(label, scores, server):
+    def respond(request):
+        if request.body["max_tokens"] > 4096:
+            return error(400, message="The maximum context length is 4096")
+        return says("{", "length") if "Item 1" in request.prompt else judge(request)
+
+    server.respond = respond
+    for _ in range(2):
+        assert "raise --max-tokens" in label([unlabelled(*range(4))], code=1)
+    assert scores() == [[0, None, 0.02, 0.03]]
+    assert sum(request.body["max_tokens"] < 4096 for request in server.requests) == 4

@@ -34,6 +34,7 @@ def calibration(jump_share=0.05, cutoff="target", model="rules"):
     source = Source(
         models={"world_model": model, "attributor": model},
         news_cutoff=cutoff,
+        step=1,
         held_out=99,
         prices_only=0,
         last_target=date(2025, 1, 1),

@@ -6,6 +6,7 @@ import pytest
 from swm_jax import Calibration, NewsItem, SocialWorldModel, State, SwmError
 from swm_jax.calibration.band import Band
 from swm_jax.calibration.layer import Layer
+from swm_jax.corpus.lookup import states_in
 from tests.chat_server import weigher
 from tests.corpora import daily, fill
 
@@ -116,3 +117,10 @@ def test_a_what_if_takes_its_state_from_a_corpus(swm, server, corpus):
     assert "(at 0.350 on 2026-01-02)" in swm(*command, "--date", "2026-01-02")
     assert "0.400" not in server.requests[-1].prompt
     assert "Try 2026-01-03" in swm(*command, "--date", "2026-03-01", code=2)
+
+
+def test_a_state_never_silently_ends_before_a_payout(corpus):
+    fill(corpus, daily([0.05, 0.5, 0.52, 0.85, 0.9995]))
+    assert states_in(corpus, ["m1"], date(2026, 1, 2))[0][1].last.p == 0.5
+    with pytest.raises(SwmError, match=r"its payout\. Try 2026-01-04"):
+        states_in(corpus, ["m1"], None)

@@ -96,13 +96,19 @@ def test_only_what_is_refused_is_dropped_whatever_the_error_says(server, names, 
     assert set(server.requests[0].body) - set(server.requests[-1].body) == set(names)
 
 
+def test_no_option_is_blamed_for_a_passing_refusal(server):
+    server.script = [error(400, message="Provider returned error")]
+    client(server).complete(REQUEST)
+    assert server.requests[0].body == server.requests[1].body
+
+
 def test_no_option_is_blamed_if_dropping_them_does_not_help(server):
     server.respond = refusing("messages", message="Cannot process 'Record temperature'")
     chat = client(server)
     for _ in range(5):
         with pytest.raises(Failure, match="status 400"):
             chat.complete(REQUEST)
-    assert len(server.requests) == 3 * 2**5 + 2  # Then it searches no more.
+    assert len(server.requests) == 3 * (2**5 + 1) + 2  # Then it searches no more.
     server.respond = judge
     assert chat.complete(REQUEST)[1]["temperature"] == 0
 

@@ -113,6 +113,6 @@ def test_one_file_under_two_names(swm, tmp_path):
     rows = write_lines(tmp_path / "x.jsonl", row | {"news_cutoff": "target"})
     swm("report", f"A={rows}", f"B={rows}", "--out", tmp_path / "r.html")
     assert (
-        "¶ A nowcast, which reads news up to the target's time: A; B."
+        "~ A nowcast, which reads news up to the target's time: A; B."
         in (tmp_path / "r.tables.md").read_text()
     )
