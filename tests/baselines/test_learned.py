@@ -85,7 +85,9 @@ def test_a_forecast_is_the_same_alone_and_among_altered_rows(name, backbone, tmp
     rows = [day(k, prices) for k in range(4)]
     altered = [day(k, [1 - p for p in prices]) for k in (3, 2, 0)]
     blind = rows[1] | {"target": {"t": rows[1]["target"]["t"]}, "news": rows[1]["news"][::-1]}
-    train, valid = (write_lines(tmp_path / f"{n}.jsonl", *planted(n, n, False)) for n in (4, 2))
+    train, valid = (
+        write_lines(tmp_path / f"{n}.jsonl", *planted(n, n, False, T0 - DAY)) for n in (4, 2)
+    )
     method = baseline(name, backbone, **({} if name == "ridge" else {"steps": 2}))
     found = []
     for others in (rows, [blind], [*altered, rows[1]]):
