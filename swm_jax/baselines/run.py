@@ -18,7 +18,8 @@ from swm_jax.records.candidates import NewsPolicy, choose_candidates, report_dro
 from swm_jax.records.forecast import Forecast
 from swm_jax.records.jsonl import Journal, read_jsonl
 from swm_jax.records.predictions import ROWS, Origin, Prediction, prediction_row
-from swm_jax.records.times import day_of, first_held_out, iso_time
+from swm_jax.records.split_files import check_before_test
+from swm_jax.records.times import day_of, first_held_out
 from swm_jax.records.transitions import unique_transitions
 from swm_jax.records.types import Query, Transition
 
@@ -67,8 +68,13 @@ def run_baseline(
                 forecast = Forecast(transition.t, last, change, None, dropped=dropped[i])
                 if i in controls and (recalled := predict(controls[i])) is not None:
                     forecast = replace(forecast, no_news_delta=float(recalled) - last)
-                origin = Origin(baseline.name, policy.news_cutoff, file, model_date)
-                origin = origin._replace(reads_news=baseline.reads_news)
+                origin = Origin(
+                    baseline.name,
+                    policy.news_cutoff,
+                    file,
+                    model_date,
+                    reads_news=baseline.reads_news,
+                )
                 journal.append(prediction_row(transition, forecast, origin, price is None))
         shutil.rmtree(scratch)
     return len(tests), sum(row.unreadable for _, row in read_jsonl(out, Prediction))
@@ -110,14 +116,8 @@ def _splits(
             for line, t in unique_transitions(file):
                 if t.delta is None or t.t >= first.get(t.event_id, math.inf):
                     left_out += 1
-                elif t.t >= start:
-                    raise SwmError(
-                        f"This target, at {iso_time(t.t)}, is not before the test's first, at "
-                        f"{iso_time(start)}. Split the records by time.",
-                        file=file,
-                        line=line,
-                    )
                 else:
+                    check_before_test(t.t, start, file, line)
                     kept[t.key] = t
         if left_out:
             log.warning(

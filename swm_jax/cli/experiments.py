@@ -136,10 +136,8 @@ def ablate(
     policy = NewsPolicy(news_cutoff, max_news, seed)
     world_models = _by_name(world_model or [flags.models or ZERO_SHOT])
     main = [*world_models.values()][-1]
-    if not (attributor or flags.models or resolve(main, None).attributor):
-        raise SwmError(
-            "This world model cannot weigh news. Name an attributor.", field="--attributor"
-        )
+    if not (attributor or flags.models):
+        resolve(main, None).check_attributor()
     attributors = _by_name(attributor or [flags.models or main])
     content = run(
         records, out, world_models, attributors, teachers, policy, flags.template, flags.settings

@@ -26,6 +26,12 @@ class Sources(NamedTuple):
     attributor: Any
     calibration: Path | None  # The one that came with both.
 
+    def check_attributor(self) -> None:
+        if self.attributor is None:
+            raise SwmError(
+                "This world model cannot weigh news. Name an attributor.", field="--attributor"
+            )
+
 
 def resolve(world_model: Named, attributor: Named) -> Sources:
     """A world model that can weigh news also serves as the attributor, unless one is named."""

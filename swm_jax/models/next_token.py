@@ -12,11 +12,11 @@ import jax
 import numpy as np
 
 from swm_jax.errors import Location, SwmError
-from swm_jax.inputs.packing import Layout, Packed
+from swm_jax.inputs.packing import Packed
 from swm_jax.inputs.tokens import Prompt
 from swm_jax.models.qwen.folder import ModelFolder
 from swm_jax.models.qwen.network import HEAD, Network, merge_weights, split_weights
-from swm_jax.models.qwen.scoring import scored_batches
+from swm_jax.models.qwen.scoring import scored_batches, scoring_layout
 from swm_jax.models.qwen.sharding import compute_dtype, make_mesh, placed
 
 # Fine steps, because a large model takes seconds for each hundred tokens of padding.
@@ -66,8 +66,7 @@ class NextToken:
         """Each batch as it finishes, with its prompts' logits. [prompts, answers]"""
         if not prompts:
             return
-        longest = max(ROW_LENGTHS[-1], 2 ** (max(map(len, prompts)) - 1).bit_length())
-        layout = Layout(self.mesh.size, (*ROW_LENGTHS[:-1], longest))
+        layout = scoring_layout(self.mesh, max(map(len, prompts)), ROW_LENGTHS)
         for packed, logits in scored_batches(self.network, prompts, layout, self.mesh):
             if not np.isfinite(logits).all():
                 raise SwmError(

@@ -55,17 +55,24 @@ def splits_in_time(files: Files) -> Files:
         [(t.t, file, line) for file in files[split] for line, t in numbered_transitions(file)]
         for split in ("train", "valid", "test")
     )
-    if train and test and (last := max(train + valid))[0] >= min(test)[0]:
-        raise SwmError(
-            f"This target, at {iso_time(last[0])}, is not before the test's first, at "
-            f"{iso_time(min(test)[0])}. Split the records by time.",
-            file=last[1],
-            line=last[2],
-        )
+    if train and test:
+        t, file, line = max(train + valid)
+        check_before_test(t, min(test)[0], file, line)
     if train and valid and min(valid)[0] < max(train)[0]:
         log.info("The validation days lie amid the training days, so the latest serve instead.")
         return files | {"train": files["train"] + files["valid"], "valid": []}
     return files
+
+
+def check_before_test(t: float, start: float, file: Location, line: int) -> None:
+    """Refuses a training or validation target from the test's `start` on."""
+    if t >= start:
+        raise SwmError(
+            f"This target, at {iso_time(t)}, is not before the test's first, at "
+            f"{iso_time(start)}. Split the records by time.",
+            file=file,
+            line=line,
+        )
 
 
 def ordinary_days(file: Location) -> Path | None:

@@ -140,7 +140,9 @@ class Kalshi:
         name = last_part(given).upper()
         if page := re.search(r"/markets/([^/?#]+)/[^/?#]+/?([?#]|$)", given.strip()):
             name = page[1].upper()  # A series' page ends in its title.
-        if name.strip(".") and (events := self._events(name)):
+        if not name.strip("."):  # As part of an address, it would name a folder.
+            raise _unknown(name)
+        if events := self._events(name):
             return _Series(ticker=name), events, name
         market = self._find("/markets", name, _OneMarket)
         market = market or self._find("/historical/markets", name, _OneMarket)
@@ -152,11 +154,7 @@ class Kalshi:
 
     def _find(self, path: str, ticker: str, shape: type[Shape]) -> Shape | None:
         try:
-            return (
-                self._api.get(f"{path}/{quote(ticker, safe='')}", shape)
-                if ticker.strip(".")
-                else None
-            )
+            return self._api.get(f"{path}/{quote(ticker, safe='')}", shape)
         except Refused as refusal:
             if refusal.status != 404:
                 raise

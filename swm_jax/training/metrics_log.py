@@ -15,11 +15,15 @@ NAME = "metrics.jsonl"
 
 
 def valid_losses(workdir: Path) -> dict[int, float]:
-    """By step, from step 0. A kill may have torn the last line."""
-    path = workdir / NAME
-    lines = path.read_text().splitlines(keepends=True) if path.exists() else []
-    rows = (json.loads(line) for line in lines if line.endswith("\n"))
+    """By step, from step 0."""
+    rows = map(json.loads, _whole_lines(workdir / NAME))
     return {row["step"]: row["valid_loss"] for row in rows if "valid_loss" in row}
+
+
+def _whole_lines(path: Path) -> list[str]:
+    """A kill may have torn the last."""
+    lines = path.read_text().splitlines(keepends=True) if path.exists() else []
+    return [line for line in lines if line.endswith("\n")]
 
 
 class MetricsLog:
@@ -40,8 +44,8 @@ class MetricsLog:
 
     def _open(self, start: int) -> None:
         path = self._workdir / NAME
-        lines = path.read_text().splitlines(keepends=True) if start and path.exists() else []
-        kept = [line for line in lines if line.endswith("\n") and json.loads(line)["step"] <= start]
+        lines = _whole_lines(path) if start else []
+        kept = [line for line in lines if json.loads(line)["step"] <= start]
         with atomic(path) as temporary:
             temporary.write_text("".join(kept))
         self._file = path.open("a", buffering=1)

@@ -7,7 +7,7 @@ from itertools import tee
 from pathlib import Path
 
 from swm_jax.calibration.signals import Case
-from swm_jax.errors import Location, SwmError, located
+from swm_jax.errors import Location, located
 from swm_jax.inference.social_world_model import SocialWorldModel
 from swm_jax.models.loading import Named, check_named, resolve
 from swm_jax.models.settings import ModelSettings
@@ -33,10 +33,7 @@ def cached_models(
 ) -> Iterator[SocialWorldModel]:
     """Both models, without any calibration that came with them."""
     sources = resolve(world_model, attributor)
-    if sources.attributor is None:
-        raise SwmError(
-            "This world model cannot weigh news. Name an attributor.", field="--attributor"
-        )
+    sources.check_attributor()
     check_named(world_model, attributor)
     folder.mkdir(parents=True, exist_ok=True)
     with closing(AnswerCache(folder / OUTPUTS_NAME)) as cache:

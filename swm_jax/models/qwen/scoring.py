@@ -18,9 +18,9 @@ ROW_LENGTHS = (256, 512, 1024, 2048)
 UNLIFTED = {"xla_disable_hlo_passes": "while-loop-invariant-code-motion"}
 
 
-def scoring_layout(mesh: Mesh, longest_prompt: int) -> Layout:
-    longest = max(ROW_LENGTHS[-1], 2 ** (longest_prompt - 1).bit_length())
-    return Layout(mesh.size, (*ROW_LENGTHS[:-1], longest))
+def scoring_layout(mesh: Mesh, longest_prompt: int, lengths: Sequence[int] = ROW_LENGTHS) -> Layout:
+    longest = max(lengths[-1], 2 ** (longest_prompt - 1).bit_length())
+    return Layout(mesh.size, (*lengths[:-1], longest))
 
 
 @jax.jit
