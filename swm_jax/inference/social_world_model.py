@@ -1,5 +1,6 @@
 """The world model and the attributor together: forecasts, simulations and explanations."""
 
+import copy
 import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -42,7 +43,6 @@ from swm_jax.method.simulations import (
 )
 from swm_jax.method.types import Query, State, Transition
 from swm_jax.models.calibration.calibration import DEFAULT_LEVEL, Calibration, read_calibration
-from swm_jax.models.dynamics.fitted import FittedDynamics
 from swm_jax.models.dynamics.plain import PlainBand
 from swm_jax.models.loading import Named, load_models, resolve
 from swm_jax.models.settings import ModelSettings
@@ -136,11 +136,27 @@ class SocialWorldModel:
     def horizon(self) -> date | None:
         """The last day that the models or the calibration are known to have seen."""
         dates = [day for a in self.abouts.values() for day in (a.released, a.last_training_date)]
-        if self.calibration and self.calibration.source:
-            dates.append(self.calibration.source.last_target)
-        if isinstance(self.dynamics, FittedDynamics):
-            dates.append(self.dynamics.last_day)
-        return max(filter(None, dates), default=None)
+        return max(filter(None, [*dates, self._calibrated_until, self._ranged_until]), default=None)
+
+    @property
+    def _calibrated_until(self) -> date | None:
+        source = self.calibration.source if self.calibration else None
+        return source.last_target if source else None
+
+    @property
+    def _ranged_until(self) -> date | None:
+        return getattr(self.dynamics, "last_day", None)
+
+    def as_of(self, day: date) -> tuple[Self, list[str]]:
+        """Returns a copy without the fits that saw a price from `day` on, and notes that say so."""
+        swm, notes = copy.copy(self), []
+        if self._ranged_until and self._ranged_until >= day:
+            swm.dynamics = PlainBand()
+            notes.append(caveats.LATER_RANGES)
+        if self._calibrated_until and self._calibrated_until >= day:
+            swm.calibration = None
+            notes.append(caveats.LATER_CALIBRATION)
+        return swm, notes
 
     @property
     def is_dated(self) -> bool:
@@ -164,7 +180,11 @@ class SocialWorldModel:
     def origin(self, method: str, cutoff: Cutoff, records: Location | None) -> Origin:
         """Returns what the rows made from this file of records say about their method."""
         abouts, day = self.abouts.values(), str(self.horizon) if self.is_dated else "unknown"
-        learned = caveats.fitted_until(abouts, records), any(about.unlearned for about in abouts)
+        fits = [caveats.fitted_until(abouts, records)]
+        if method != POSTERIOR_METHOD:
+            applies = self.calibration and not self.calibration.other_cutoff(cutoff)
+            fits += [self._ranged_until, self._calibrated_until if applies else None]
+        learned = max(filter(None, fits), default=None), any(about.unlearned for about in abouts)
         used = ["world_model"] if method == POSTERIOR_METHOD else list(self.abouts)
         return Origin(method, cutoff, records, day, self.invented, *learned)._replace(
             model=model_name(self.abouts[kind] for kind in used),
