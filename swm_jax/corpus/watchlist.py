@@ -1,13 +1,16 @@
 """A watchlist: a text file with a market, an event or a feed on each line."""
 
+import hashlib
 import re
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+from urllib3.util import parse_url
+
 from swm_jax.corpus.store import Corpus, Market
 from swm_jax.support.documents import read_text
 from swm_jax.support.errors import Location, SwmError, located
-from swm_jax.support.http import shown, web_address
+from swm_jax.support.http import web_address
 
 MAX_ENTRIES = 2000
 EVENT = "event:"  # Polymarket numbers its markets and its events alike, so this tells them apart.
@@ -24,13 +27,14 @@ class Watched(NamedTuple):
     def of(cls, text: str, line: int = 0) -> "Watched":
         is_one = len((text := re.sub(rf"(?i)^{EVENT}\s*", EVENT, text)).split()) == 1
         if is_one and (exchange := _EXCHANGE.match(text)):
-            # What follows the path only tracks who shared the link.
+            # What follows the path only tracks who shared the link, unless it picks one market.
             page = re.split("[?#]", text[exchange.start("name") :])[0].rstrip("/")
             if page.count("/") < 2:
                 raise SwmError("This is no market's page. Copy the address of one.")
-            return cls(
-                "kalshi" if exchange["name"].lower() == "kalshi" else "polymarket", page, line
-            )
+            if exchange["name"].lower() == "polymarket":
+                return cls("polymarket", page, line)
+            picked = re.search(r"[?&](op_market_ticker=[^&#]+)", text)
+            return cls("kalshi", f"{page}?{picked[1]}" if picked else page, line)
         if is_one and "://" in text and web_address(text):
             return cls("feed", text, line)
         if re.search(r"[\s/,;]", text):
@@ -42,10 +46,19 @@ class Watched(NamedTuple):
         return cls("id", text, line)
 
     @property
+    def source(self) -> str:
+        """The name under which fetches are noted. The rest of a feed's address may be a secret."""
+        if self.kind != "feed":
+            return self.name
+        return f"{self._host} (feed {hashlib.sha256(self.name.encode()).hexdigest()[:6]})"
+
+    @property
     def label(self) -> str:
-        """A feed's address may hold a key after its path, which must not be shown or stored."""
-        address = web_address(self.name) if self.kind == "feed" else None
-        return shown(address) if address else self.name
+        return f"{self._host} (line {self.line})" if self.kind == "feed" else self.name
+
+    @property
+    def _host(self) -> str | None:
+        return parse_url(self.name).host
 
 
 def is_address(text: str) -> bool:

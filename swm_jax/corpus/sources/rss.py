@@ -59,6 +59,14 @@ def collect_feeds(
     return outcome
 
 
+def feed_items(body: bytes, counts: Counter[str]) -> list[NewsItem]:
+    """Reads a saved feed. `counts` gains the number of items that were dropped for each reason."""
+    try:
+        return list(_items(_parsed(body), date.min, date.max, counts))
+    except Failure as failure:
+        raise SwmError(f"Cannot read this as an RSS or Atom feed: it has {failure}.") from None
+
+
 def _feed(service: Service, url: str) -> Any:
     for _ in range(1 + MAX_REDIRECTS):
         reply = service.fetch(url, lambda reply: reply)
@@ -69,11 +77,15 @@ def _feed(service: Service, url: str) -> Any:
         url = target.url
     else:
         raise Failure(f"over {MAX_REDIRECTS} redirects")
-    if len(re.findall(rb"<(?:item|entry)[\s>]", reply.body)) > MAX_ITEMS:
+    return _parsed(reply.body, reply.headers.get("Content-Type"))
+
+
+def _parsed(body: bytes, content_type: str | None = None) -> Any:
+    if len(re.findall(rb"<(?:item|entry)[\s>]", body)) > MAX_ITEMS:
         raise Failure(f"over {MAX_ITEMS:,} items")
     # Pass a stream, because feedparser would treat plain bytes as the name of a file to open.
-    headers = {"content-type": reply.headers.get("Content-Type", "application/xml")}
-    feed = feedparser.parse(io.BytesIO(reply.body), response_headers=headers)
+    headers = {"content-type": content_type or "application/xml"}
+    feed = feedparser.parse(io.BytesIO(body), response_headers=headers)
     if not feed.get("version"):
         raise Failure("a reply that is not a feed")
     return feed

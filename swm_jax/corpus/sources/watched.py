@@ -41,14 +41,14 @@ def collect_watchlist(
             _noted(
                 corpus,
                 update,
-                entry.label,
+                entry.source,
                 partial(_collect, corpus, exchanges[exchange], entry, known),
             )
     for feed in (entry for entry in entries if entry.kind == "feed"):
         _noted(
             corpus,
             update,
-            feed.label,
+            feed.source,
             partial(collect_feeds, corpus, [feed.name], connections["feed"]),
         )
     markets = [m for some in markets_of(corpus, entries).values() for m in some if not m.closed_at]

@@ -80,7 +80,7 @@ def watchlist(
         _report(Outcome(update.counts))
     if update.counts["searches of GDELT"]:
         print(gdelt.CREDIT)
-    lines = {entry.label: f"{file}, line {entry.line}" for entry in entries}
+    lines = {entry.source: f"{file}, line {entry.line}" for entry in entries}
     for source, fault in update.faults.items():
         log.warning("%s: %s", lines.get(source, source), plain(fault))
     raise typer.Exit(1 if update.faults else 0)
