@@ -1,5 +1,6 @@
 """Turns a market's prices, at any spacing, into one close a day, and gives each a z-score."""
 
+import math
 from collections.abc import Iterable, Sequence
 from itertools import dropwhile, groupby
 from typing import NamedTuple
@@ -7,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from swm_jax.corpus.store import Corpus, Market
 from swm_jax.method.sampling import z_score
 from swm_jax.support.times import DAY, HOUR
 
@@ -16,8 +18,6 @@ LONGEST_PLACEHOLDER = 7 * DAY  # A longer run near 0.5 is taken for real prices.
 FAR = 0.15  # The prices on either side of a placeholder are further than this from 0.5.
 SAME = 0.05  # Two prices this close together count as the same level.
 CERTAIN = 0.4  # A price further than this from 0.5 shows that the outcome is nearly certain.
-TICK = 0.001 + 1e-9  # The smallest step in price, with room for rounding.
-LEAP = 0.1  # A final move larger than this, to within a tick of 0 or 1, is a payout.
 # The paper's z-score uses up to 30 earlier changes, and needs at least 10.
 Z_CHANGES, Z_FEWEST = 30, 10
 
@@ -29,10 +29,19 @@ class Close(NamedTuple):
     filled: bool = False  # True if the day had no price, and this repeats the previous close.
 
 
-def traded(prices: Iterable[tuple[int, float]], platform: str = "") -> dict[int, float]:
-    """Returns the prices in time order, without the placeholders and the final payout.
+def known_prices(corpus: Corpus, market: Market, now: float = math.inf) -> dict[int, float]:
+    """Returns the market's traded prices up to its close, as far as they were known at `now`.
 
-    Nobody traded at either, so a move to or from one of them is not a real move.
+    Later prices are cut first, or they would show which earlier ones were placeholders.
+    """
+    end = market.closed_at or math.inf
+    return traded((x for x in corpus.prices(market.market_id, now) if x[0] <= end), market.platform)
+
+
+def traded(prices: Iterable[tuple[int, float]], platform: str = "") -> dict[int, float]:
+    """Returns the prices in time order, without the placeholders and any final 0 or 1.
+
+    Nobody traded at those. A leap to one tick from 0 or 1 is a real move, and stays.
     """
 
     def is_near_half(price: tuple[int, float]) -> bool:
@@ -51,11 +60,6 @@ def traded(prices: Iterable[tuple[int, float]], platform: str = "") -> dict[int,
         times = list(dropwhile(lambda t: kept[t] == PLACEHOLDER, times))
     while times and kept[times[-1]] in (0, 1):
         times.pop()
-    # A settled market may instead show a price one tick from 0 or 1. An unlikely outcome can also
-    # drift there by real trades, so such prices are dropped only if the market leapt to them.
-    live = list(dropwhile(lambda t: not TICK < kept[t] < 1 - TICK, reversed(times)))
-    if live and times[len(live) :] and abs(kept[times[len(live)]] - kept[live[0]]) > LEAP:
-        times = times[: len(live)]
     return {t: kept[t] for t in times}
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from swm_jax.corpus.closes import daily_closes, traded
+from swm_jax.corpus.closes import daily_closes, known_prices
 from swm_jax.corpus.store import Corpus
 from swm_jax.method.ranges import MAX_HORIZON
 from swm_jax.method.sampling import WINDOW
@@ -31,8 +31,7 @@ def outcomes_in(corpus: Corpus, before: float = math.inf) -> Outcomes:
     """Reads only prices from before that time. A state needs at least one later price."""
     parts = [Outcomes(np.zeros((0, WINDOW)), np.zeros((0, MAX_HORIZON)), *np.zeros((3, 0), int))]
     for market in tracked("Reading prices", corpus.markets()):
-        known = (price for price in corpus.prices(market.market_id) if price[0] < before)
-        if not (closes := daily_closes(traded(known, market.platform).items())):
+        if not (closes := daily_closes(known_prices(corpus, market, before - 1).items())):
             continue
         days, times, prices, _ = map(np.array, zip(*closes, strict=True))
         days -= days[0]

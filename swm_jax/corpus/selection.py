@@ -9,7 +9,7 @@ from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from swm_jax.corpus.closes import Close, after_last_gap, daily_closes, traded, z_scores
+from swm_jax.corpus.closes import Close, after_last_gap, daily_closes, known_prices, z_scores
 from swm_jax.corpus.store import Corpus, Market, Window
 from swm_jax.method.candidates import Cutoff
 from swm_jax.method.ranges import MAX_HORIZON
@@ -79,11 +79,10 @@ def select_days(
 
     Whatever the data forced us to skip is counted in `left_out`, by reason.
     """
-    stored = corpus.prices(market.market_id)
     if selection.days == "latest":
-        return _latest(market, stored, selection, left_out)
-    prices = traded(stored, market.platform)
-    if untraded := len(stored) - len(prices):
+        return _latest(corpus, market, selection, left_out)
+    prices = known_prices(corpus, market)
+    if untraded := len(corpus.prices(market.market_id)) - len(prices):
         left_out["placeholders and payouts, which nobody traded at"] += untraded
     closes = daily_closes(prices.items(), selection.fill_days)
     z = z_scores(closes)
@@ -137,13 +136,12 @@ def recent_closes(prices: Iterable[tuple[int, float]], selection: Selection) -> 
 
 
 def _latest(
-    market: Market, prices: list[tuple[int, float]], selection: Selection, left_out: Counter[str]
+    corpus: Corpus, market: Market, selection: Selection, left_out: Counter[str]
 ) -> list[SelectedDay]:
     """Returns the market's latest state as one day, or an empty list if it has none."""
     now = selection.now or int(time.time())
-    known = [price for price in prices if price[0] <= now]
-    history = recent_closes(traded(known, market.platform).items(), selection)
-    if market.closed_at is not None and market.closed_at <= now:
+    history = recent_closes(known_prices(corpus, market, now).items(), selection)
+    if market.has_closed(now):
         left_out["markets that have closed"] += 1
     elif not history or now - history[-1].t > DAY + HOUR:
         left_out["markets with no close in the day before --now"] += 1
@@ -154,7 +152,8 @@ def _latest(
         start, end = window = _news(history, history[-1].t + DAY, selection)
         # If the market has no price after `now`, this is the real present, so its newest rules
         # apply.
-        as_of = now if known != prices else math.inf
+        is_past = corpus.prices(market.market_id, now) != corpus.prices(market.market_id)
+        as_of = now if is_past else math.inf
         return [
             SelectedDay(
                 "latest", history, t, None, None, Window(start, min(end, now)), window, as_of

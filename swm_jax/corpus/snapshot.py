@@ -7,7 +7,7 @@ from datetime import date
 from functools import cache
 from typing import Self
 
-from swm_jax.corpus.closes import Close, traded
+from swm_jax.corpus.closes import Close, known_prices
 from swm_jax.corpus.ladders import event_of
 from swm_jax.corpus.selection import Selection, recent_closes
 from swm_jax.corpus.store import Corpus, Market
@@ -26,7 +26,7 @@ class Snapshot:
         self.markets = {
             market.market_id: market
             for market in corpus.markets()
-            if market.market_id in priced and not (market.closed_at and market.closed_at <= now)
+            if market.market_id in priced and not market.has_closed(now)
         }
         self.events: defaultdict[str, list[str]] = defaultdict(list)
         for market in self.markets.values():
@@ -39,8 +39,7 @@ class Snapshot:
         """Has the markets with a close on that day, or with no day, in the corpus's last day."""
         if day:
             return cls(corpus, midnight(day) + DAY - 1, midnight(day))
-        end = corpus.latest_price()
-        latest = cls(corpus, end, end - DAY + HOUR)
+        latest = cls(corpus, corpus.all_known_at(), corpus.latest_price() - DAY + HOUR)
         latest._rules_at = math.inf
         return latest
 
@@ -61,11 +60,6 @@ class Snapshot:
         if not (market and closes and closes[-1].t >= self.since):
             return None
         return state_of(self.corpus.as_known_at(market, self._rules_at), closes)
-
-
-def known_prices(corpus: Corpus, market: Market, now: float) -> dict[int, float]:
-    """Later prices are cut first, or they would show which earlier ones were placeholders."""
-    return traded((x for x in corpus.prices(market.market_id) if x[0] <= now), market.platform)
 
 
 def state_of(market: Market, closes: Sequence[Close]) -> State:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import sqlite3
 import time
 from collections.abc import Iterable, Iterator, Mapping
@@ -58,11 +59,28 @@ CREATE TABLE watched (
 ) WITHOUT ROWID;
 CREATE TABLE fetches (source TEXT, t INTEGER, fault TEXT, PRIMARY KEY (source, t)) WITHOUT ROWID
 """
-_STEPS = _SCHEMA, _EARLIER_RULES, _EVENTS
+# Version 3 named a feed by its address, whose path may hold a key. Only the host is kept.
+_PAYOUTS = """
+ALTER TABLE market_facts ADD payout REAL CHECK (payout BETWEEN 0 AND 1);
+ALTER TABLE market_facts ADD settled_at INTEGER;
+ALTER TABLE prices ADD known_at INTEGER;
+CREATE TABLE earlier_questions (
+    market_id TEXT REFERENCES markets, replaced_at INTEGER, question TEXT NOT NULL,
+    PRIMARY KEY (market_id, replaced_at)
+) WITHOUT ROWID;
+UPDATE OR REPLACE fetches SET source = substr(source, 1, 7 + instr(substr(source, 9) || '/', '/'))
+WHERE source LIKE 'http://%' OR source LIKE 'https://%'
+"""
+_STEPS = _SCHEMA, _EARLIER_RULES, _EVENTS, _PAYOUTS
 # A search of very recent news stays pending, and is stored with this as its reason.
 GROWING = "a window under 12 hours old, which may still grow"
 _MARKET = "market_id, event_id, question, rules, platform, closed_at, categories"
-_FACTS = ("exclusive", "scheduled_end", "above", "below")
+_FACTS = ("exclusive", "scheduled_end", "above", "below", "payout", "settled_at")
+_MARKETS = (
+    f"SELECT {_MARKET}, {', '.join(_FACTS)} FROM markets LEFT JOIN market_facts USING (market_id)"
+)
+_HISTORIES = {"question": "earlier_questions", "rules": "earlier_rules"}
+_KNOWN_AT = "coalesce(known_at, t)"
 _NEWS = ("title", "description", "published_at", "url", "source")
 
 
@@ -73,13 +91,23 @@ class Market:
     question: str
     rules: str = ""
     platform: str = ""
-    closed_at: int | None = None
+    closed_at: int | None = None  # A stored market has closed by the time that it settles.
     categories: tuple[str, ...] = ()
     # The fields below may have been edited after the fact, so no model sees them.
     exclusive: bool | None = None  # Whether at most one such market of its event can resolve Yes.
     scheduled_end: int | None = None
     above: float | None = None  # It resolves Yes if some figure is above this, or below the next.
     below: float | None = None
+    payout: float | None = None  # What one Yes share paid, as its source states it.
+    settled_at: int | None = None
+
+    def has_closed(self, now: float) -> bool:
+        return self.closed_at is not None and self.closed_at <= now
+
+    def paid(self, now: float = math.inf) -> float | None:
+        """Returns the payout if it was known by `now`. One that has no date never is."""
+        is_known = self.has_closed(now) and (self.settled_at or 0) <= now
+        return self.payout if is_known else None
 
 
 class Window(NamedTuple):
@@ -114,6 +142,11 @@ def open_corpus(
         remedy = "Check the file's name and permissions, and the free space on its disk."
         if "locked" in str(error):
             remedy = "Wait for the other command that is using it."
+        elif path.with_name(journal := f"{path.name}-journal").exists():
+            remedy = (
+                f"A command was killed while it wrote, and {journal} is needed to undo that, so do "
+                "not delete it. Run this once as a user who may write both files and their folder."
+            )
         raise SwmError(f"Cannot use this as a corpus ({error}). {remedy}", file=file) from None
 
 
@@ -140,16 +173,17 @@ class Corpus:
     def add_market(self, market: Market) -> None:
         """Adds a market, or updates the stored one.
 
-        An empty field never replaces a stored value, and rules that are replaced are kept as
-        history.
+        An empty field never replaces a stored value, and a question or rules that are replaced are
+        kept as history.
         """
         identity, event, question, rules, platform, closed_at, categories = astuple(market)[:7]
         texts = (plain(event), plain(question), _storable(rules).strip(), plain(platform))
-        self.db.execute(
-            """INSERT OR IGNORE INTO earlier_rules SELECT market_id, ?1, rules FROM markets
-            WHERE market_id = ?2 AND ?3 != '' AND rules NOT IN ('', ?3)""",
-            (int(time.time()), identity, texts[2]),
-        )
+        for (name, table), text in zip(_HISTORIES.items(), texts[1:3], strict=True):
+            self.db.execute(
+                f"""INSERT OR IGNORE INTO {table} SELECT market_id, ?1, {name} FROM markets
+                WHERE market_id = ?2 AND ?3 != '' AND {name} NOT IN ('', ?3)""",
+                (int(time.time()), identity, text),
+            )
         self.db.execute(
             f"""INSERT INTO markets ({_MARKET}) VALUES (?, ?, ?, ?, ?, ?, ?)
             ON CONFLICT DO UPDATE SET question = excluded.question,
@@ -164,36 +198,53 @@ class Corpus:
         if any(fact is not None for fact in facts):
             updates = ", ".join(f"{name} = coalesce(excluded.{name}, {name})" for name in _FACTS)
             self.db.execute(
-                f"""INSERT INTO market_facts VALUES (?, ?, ?, ?, ?)
+                f"""INSERT INTO market_facts VALUES (?, ?, ?, ?, ?, ?, ?)
                 ON CONFLICT DO UPDATE SET {updates}""",
                 (identity, *facts),
             )
 
     def markets(self) -> list[Market]:
-        rows = self.db.execute(
-            f"""SELECT {_MARKET}, {", ".join(_FACTS)} FROM markets
-            LEFT JOIN market_facts USING (market_id) ORDER BY market_id"""
-        )
-        return list(map(_market, rows))
+        return list(map(_market, self.db.execute(f"{_MARKETS} ORDER BY market_id")))
+
+    def market(self, market_id: str) -> Market | None:
+        row = self.db.execute(f"{_MARKETS} WHERE market_id = ?", (market_id,)).fetchone()
+        return _market(row) if row else None
 
     def as_known_at(self, market: Market, t: float) -> Market:
-        """Returns the market with the rules that were stored at time `t`, or else its earliest."""
-        query = "SELECT rules FROM earlier_rules WHERE market_id = ? AND replaced_at > ?"
-        row = self.db.execute(f"{query} ORDER BY replaced_at", (market.market_id, t)).fetchone()
-        return replace(market, rules=row[0]) if row else market
+        """Returns the market with its question and rules at time `t`, or else its earliest."""
+        for name, table in _HISTORIES.items():
+            query = f"SELECT {name} FROM {table} WHERE market_id = ? AND replaced_at > ?"
+            row = self.db.execute(f"{query} ORDER BY replaced_at", (market.market_id, t)).fetchone()
+            market = replace(market, **{name: row[0]}) if row else market
+        return market
 
-    def add_prices(self, market_id: str, prices: Mapping[int, float]) -> tuple[int, int]:
-        """Stores prices by the time when each became known. Returns the counts (new, changed)."""
+    def add_prices(
+        self, market_id: str, prices: Mapping[int, float], known_at: Mapping[int, int] | None = None
+    ) -> tuple[int, int]:
+        """Stores prices by their times, and returns the counts (new, changed).
+
+        A price with only a date may be from any time of that day, so `known_at` gives the day's end
+        for it. But whatever we are given is known by now.
+        """
+        now = int(time.time())
+        later = {t: max(t, min(end, now)) for t, end in (known_at or {}).items()}
         with self.transaction():
             old = dict(self.prices(market_id))
-            rows = [(market_id, t, p) for t, p in prices.items() if old.get(t) != p]
-            self.db.executemany("INSERT OR REPLACE INTO prices VALUES (?, ?, ?)", rows)
-        changed = sum(t in old for _, t, _ in rows)
-        return len(rows) - changed, changed
+            fresh = [t for t, p in prices.items() if old.get(t) != p]
+            rows = [(market_id, t, prices[t], later.get(t)) for t in fresh]
+            self.db.executemany("INSERT OR REPLACE INTO prices VALUES (?, ?, ?, ?)", rows)
+            # Before version 4 no price had this time, so importing a file again supplies it.
+            self.db.executemany(
+                "UPDATE prices SET known_at = ? WHERE market_id = ? AND t = ? AND known_at IS NULL",
+                ((end, market_id, t) for t, end in later.items() if t in old),
+            )
+        changed = sum(t in old for t in fresh)
+        return len(fresh) - changed, changed
 
-    def prices(self, market_id: str) -> list[tuple[int, float]]:
-        query = "SELECT t, p FROM prices WHERE market_id = ? ORDER BY t"
-        return self.db.execute(query, (market_id,)).fetchall()
+    def prices(self, market_id: str, now: float = math.inf) -> list[tuple[int, float]]:
+        """Returns the prices that were known at `now`, in time order."""
+        query = f"SELECT t, p FROM prices WHERE market_id = ? AND {_KNOWN_AT} <= ? ORDER BY t"
+        return self.db.execute(query, (market_id, now)).fetchall()
 
     def priced_between(self, start: float, end: float) -> set[str]:
         """Returns the markets that have a price from `start` to `end`."""
@@ -207,6 +258,10 @@ class Corpus:
     def latest_price(self) -> int:
         """Returns the time of the newest price, or 0."""
         return self.db.execute("SELECT coalesce(max(t), 0) FROM prices").fetchone()[0]
+
+    def all_known_at(self) -> int:
+        """Returns the time by which every price was known, or 0."""
+        return self.db.execute(f"SELECT coalesce(max({_KNOWN_AT}), 0) FROM prices").fetchone()[0]
 
     def mark_collected(self, market_id: str, t: int) -> None:
         self.db.execute("UPDATE markets SET collected_at = ? WHERE market_id = ?", (t, market_id))
@@ -282,7 +337,7 @@ class Corpus:
         return self.db.execute(query, (now,)).fetchone()[0]
 
     def latest_time(self) -> int:
-        query = "SELECT max(t) FROM prices UNION SELECT max(known_at) FROM news"
+        query = f"SELECT max({_KNOWN_AT}) FROM prices UNION SELECT max(known_at) FROM news"
         return max(t or 0 for (t,) in self.db.execute(query))
 
     def sha256(self) -> str:
@@ -290,10 +345,11 @@ class Corpus:
         digest = hashlib.sha256()
         for query in (
             f"SELECT {_MARKET} FROM markets ORDER BY market_id",
-            "SELECT * FROM prices ORDER BY market_id, t",
+            "SELECT market_id, t, p FROM prices ORDER BY market_id, t",
             f"SELECT {', '.join(_NEWS)} FROM news ORDER BY known_at, key",
             "SELECT market_id, start, end, pending IS NULL FROM searches ORDER BY 1, 2, 3",
-            "SELECT * FROM earlier_rules ORDER BY 1, 2",
+            *(f"SELECT * FROM {table} ORDER BY 1, 2" for table in _HISTORIES.values()),
+            "SELECT market_id, settled_at FROM market_facts WHERE settled_at ORDER BY 1",
         ):
             rows = self.db.execute(query)
             while some := rows.fetchmany(1000):
@@ -304,7 +360,9 @@ class Corpus:
 def _market(row: tuple[Any, ...]) -> Market:
     market = Market(*row)
     exclusive = None if market.exclusive is None else bool(market.exclusive)
-    return replace(market, categories=tuple(json.loads(row[6])), exclusive=exclusive)
+    closed_at = min(filter(None, (market.closed_at, market.settled_at)), default=None)
+    categories = tuple(json.loads(row[6]))
+    return replace(market, categories=categories, exclusive=exclusive, closed_at=closed_at)
 
 
 def _news_row(item: NewsItem) -> tuple[object, ...]:

@@ -4,8 +4,7 @@ import bisect
 import math
 from functools import lru_cache
 
-from swm_jax.corpus.closes import close_day, daily_closes
-from swm_jax.corpus.snapshot import known_prices
+from swm_jax.corpus.closes import close_day, daily_closes, known_prices
 from swm_jax.corpus.store import Corpus
 from swm_jax.inference.predictions import Prediction
 from swm_jax.support.times import HOUR

@@ -2,6 +2,7 @@
 
 import sqlite3
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,25 +21,36 @@ def connect(
 
     `steps[n]` is the SQL that upgrades a file from version n, and a new file has version 0.
     `mark` is four bytes, stored in the file, that tell this kind of database from any other.
+    With `read_only`, the file is neither created nor upgraded.
     """
-    db = _open(f"{path.resolve().as_uri()}?mode=ro" if path and read_only else path)
+    # Even a reader asks to write where it may, since only then can it undo a killed writer's work.
+    db = _open(f"{path.resolve().as_uri()}?mode=rw" if path and read_only else path)
     try:
         application, version, tables = db.execute(_IDENTITY).fetchone()
+        # A writer locks readers out from its first write to the file, so put that off to the commit.
+        # Write-ahead logging would also do, but then copying or replacing the file can lose data.
+        db.execute("PRAGMA cache_spill = OFF")
         if tables and application != int.from_bytes(mark):
             raise sqlite3.DatabaseError("it is some other database")
         if tables and not 0 < version < len(steps):
             check_version(version, len(steps), path)
             return db
         try:
-            _upgrade(db, mark, steps)
+            if not read_only:
+                _upgrade(db, mark, steps)
+                with suppress(
+                    sqlite3.OperationalError
+                ):  # It needs room, and nothing depends on it.
+                    db.execute("VACUUM")
+                return db
         except sqlite3.OperationalError as error:
             if not (tables and error.sqlite_errorname.startswith("SQLITE_READONLY")):
                 raise
-            # An old file that is read-only is upgraded as a copy in memory, which refuses writes.
-            db.backup(copy := _open(None))
-            db.close()
-            _upgrade(db := copy, mark, steps)
-            db.set_authorizer(_only_temporary_writes)
+        # An old file that is read-only is upgraded as a copy in memory, which refuses writes.
+        db.backup(copy := _open(None))
+        db.close()
+        _upgrade(db := copy, mark, steps)
+        db.set_authorizer(_only_temporary_writes)
     except BaseException:
         db.close()
         raise
