@@ -32,6 +32,7 @@ def judge(request):
 class ChatServer(WebServer):
     def __init__(self):
         super().__init__(judge, "/v1")
+        self.key_variable = f"SWM_API_KEY_127_0_0_1_{self.server_port}"
 
 
 def weigher(request):
@@ -43,6 +44,50 @@ def weigher(request):
         price, weight = views.get(text.lower(), (last, 0))
         items[number] = {"reason": f"It is {text.lower()}.", "price": price, "weight": weight}
     return says(json.dumps({"items": items, "none": 40} if items else {"price": last}))
+
+
+def lm_studio(respond):
+    """Plays LM Studio with Qwen, which takes a reply under a schema for the model's thinking."""
+
+    def reply(request):
+        answer = respond(request).body["choices"][0]["message"]["content"]
+        if "response_format" in request.body:
+            return says("", reasoning_content=answer)
+        if request.body["max_tokens"] < 1000:  # It thinks, whatever it is told.
+            return says("", "length", reasoning_content="Let me see")
+        return says(answer, reasoning_content="Let me see.")
+
+    return reply
+
+
+def dashscope(respond):
+    """Plays DashScope's Qwen3, which thinks by default, and may do so only in a streamed reply."""
+    message = "parameter.enable_thinking must be set to false for non-streaming calls"
+    return lambda request: (
+        respond(request)
+        if request.body.get("enable_thinking") is False
+        else error(400, code="invalid_parameter_error", message=message)
+    )
+
+
+def groq(respond, limit):
+    """Plays Groq, which counts a prompt and its whole budget against a plan's tokens a minute."""
+
+    def reply(request):
+        tokens = len(request.prompt) // 4 + request.body["max_tokens"]
+        message = f"Limit {limit}, Requested {tokens}. See the billing page."
+        over = error(413, type="tokens", code="rate_limit_exceeded", message=message)
+        return over if tokens > limit else respond(request)
+
+    return reply
+
+
+def gemini(respond, forbidden):
+    """Plays Gemini, whose reply to a prompt with the forbidden word has no message at all."""
+    choice = {"index": 0, "finish_reason": "content_filter: PROHIBITED_CONTENT"}
+    return lambda request: (
+        Response({"choices": [choice]}) if forbidden in request.prompt else respond(request)
+    )
 
 
 def refusing(*options, status=400, **fields):

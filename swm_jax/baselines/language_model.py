@@ -24,7 +24,7 @@ from swm_jax.models.qwen.folder import ModelFolder
 from swm_jax.models.qwen.packing import shared_tokens
 from swm_jax.models.qwen.tokens import load_tokenizer
 from swm_jax.support.cache import Answer, AnswerCache, cache_key
-from swm_jax.support.chat import estimated_tokens
+from swm_jax.support.chat_request import estimated_tokens
 from swm_jax.support.errors import SwmError
 from swm_jax.support.hub import local_folder
 

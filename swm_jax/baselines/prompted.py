@@ -5,17 +5,27 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from datetime import date
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from swm_jax.baselines.baseline import Baseline, Predict, Training
 from swm_jax.method.types import Query
 from swm_jax.models import wording
 from swm_jax.models.backbones import RELEASE_DATES
 from swm_jax.support.cache import AnswerCache
-from swm_jax.support.chat import ChatClient, ChatRequest, Unreadable, request_key, server_name
+from swm_jax.support.chat import ChatClient, Unreadable
+from swm_jax.support.chat_address import server_name
 from swm_jax.support.chat_pool import Ask, Asker
+from swm_jax.support.chat_request import ChatRequest, extra_fields, request_key
 from swm_jax.support.errors import SwmError
 from swm_jax.support.http import Failure, HttpPolicy
 from swm_jax.support.text import quoted
@@ -55,6 +65,7 @@ class Prompted(Baseline):
     timeout: PositiveFloat = 600
     retries: NonNegativeInt = 7
     requests_per_minute: NonNegativeFloat = 0
+    extra_body: Annotated[dict[str, Any], BeforeValidator(extra_fields)] = Field({})
 
     @model_validator(mode="before")
     @classmethod
@@ -74,7 +85,7 @@ class Prompted(Baseline):
 
     def check_server(self) -> None:
         """Sends one short request, to learn at once whether the server answers for this model."""
-        client = ChatClient(self.model, self.base_url, HttpPolicy(self.timeout, retries=2))
+        client = self._client(HttpPolicy(self.timeout, retries=2), None)
         try:
             client.complete(ChatRequest("Reply with the word OK.", None, 8))
         except Unreadable:  # The model answered, and what it said does not matter.
@@ -86,7 +97,7 @@ class Prompted(Baseline):
 
     def ask_ahead(self, queries: Sequence[Query]) -> None:
         policy = HttpPolicy(self.timeout, self.retries, self.requests_per_minute)
-        client = ChatClient(self.model, self.base_url, policy, self.max_tokens)
+        client = self._client(policy, self.max_tokens)
         with closing(self._open_cache()) as cache:
             asker = Asker(client, cache, self.concurrency, self.max_failures)
             for i, stage in enumerate(self.stages()):
@@ -103,6 +114,9 @@ class Prompted(Baseline):
         weakref.finalize(predict, cache.close)
         return predict
 
+    def _client(self, policy: HttpPolicy, max_tokens: int | None) -> ChatClient:
+        return ChatClient(self.model, self.base_url, policy, max_tokens, self.extra_body)
+
     def _open_cache(self) -> AnswerCache:
         return AnswerCache(self.cache, server_name(self.base_url), self.any_server)
 
@@ -110,7 +124,8 @@ class Prompted(Baseline):
         """Returns the answer after this many stages, by default all, or None if one is missing."""
         value = ""
         for stage in self.stages()[:stages]:
-            if not (answer := cache.get(request_key(self.model, stage(query, value).request))):
+            key = request_key(self.model, stage(query, value).request, self.extra_body)
+            if not (answer := cache.get(key)):
                 return None
             value = answer.value
         return value

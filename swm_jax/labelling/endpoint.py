@@ -10,8 +10,10 @@ from swm_jax.labelling import prompts
 from swm_jax.labelling.teacher import LabelTask
 from swm_jax.method.types import Transition
 from swm_jax.support.cache import Answer, AnswerCache
-from swm_jax.support.chat import ChatClient, ChatRequest, request_key, server_name
+from swm_jax.support.chat import ChatClient
+from swm_jax.support.chat_address import server_name
 from swm_jax.support.chat_pool import Ask, Asker, Report
+from swm_jax.support.chat_request import ChatRequest, request_key
 from swm_jax.support.http import HttpPolicy
 
 # A reply's token budget. Unused tokens are free, so it has room for a code fence and indentation.
@@ -28,6 +30,7 @@ class EndpointTeacher:
     max_failures: int = 50  # The run stops after this many failures in a row.
     max_tokens: int | None = None
     policy: HttpPolicy = field(default_factory=HttpPolicy)
+    extra: dict[str, Any] = field(default_factory=dict)  # The user's fields for every request.
 
     def __post_init__(self) -> None:
         self.prompt_version = prompts.JOINT_VERSION if self.joint else prompts.ITEM_VERSION
@@ -43,7 +46,7 @@ class EndpointTeacher:
         return [self._task(prompts.joint_prompt(transition, items), items)]
 
     def answer(self, tasks: Iterable[LabelTask], cache: AnswerCache, report: Report) -> None:
-        client = ChatClient(self.name, self.base_url, self.policy, self.max_tokens)
+        client = ChatClient(self.name, self.base_url, self.policy, self.max_tokens, self.extra)
         asks = (self._ask(task.prompt, len(task.items)) for task in tasks)
         try:
             Asker(client, cache, self.concurrency, self.max_failures).ask_all(asks, report)
@@ -54,9 +57,8 @@ class EndpointTeacher:
         return answer
 
     def _task(self, prompt: str, items: tuple[int, ...]) -> LabelTask:
-        return LabelTask(
-            request_key(self.name, self._ask(prompt, len(items)).request), prompt, items
-        )
+        request = self._ask(prompt, len(items)).request
+        return LabelTask(request_key(self.name, request, self.extra), prompt, items)
 
     def _ask(self, prompt: str, count: int) -> Ask:
         budget = BASE_TOKENS + TOKENS_PER_ITEM * count

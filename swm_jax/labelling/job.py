@@ -19,7 +19,7 @@ from swm_jax.labelling.earlier import Earlier, labelled_records
 from swm_jax.labelling.teacher import LabelTask, Teacher, given_scores, with_scores
 from swm_jax.method.types import Transition
 from swm_jax.support.cache import CACHE_NAME, AnswerCache
-from swm_jax.support.chat import estimated_tokens
+from swm_jax.support.chat_request import estimated_tokens
 from swm_jax.support.errors import Location, SwmError, located
 from swm_jax.support.files import as_path, check_output, locked, set_aside
 from swm_jax.support.http import Failure

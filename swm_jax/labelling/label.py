@@ -15,6 +15,7 @@ from pydantic import (
 from swm_jax.labelling.endpoint import EndpointTeacher
 from swm_jax.labelling.job import LabelJob, LabelPlan, Summary
 from swm_jax.labelling.teacher import Teacher
+from swm_jax.support.chat_request import ExtraBody, extra_fields
 from swm_jax.support.errors import Location, SwmError, located
 from swm_jax.support.http import HttpPolicy
 
@@ -47,13 +48,15 @@ def label(
     retries: NonNegativeInt = 7,
     max_failures: PositiveInt = 50,
     max_tokens: PositiveInt | None = None,
+    extra_body: SkipValidation[ExtraBody] = None,
 ) -> Summary | LabelPlan:
     """Has a teacher score the news in a file of records, and writes the labelled records to `out`.
 
     The teacher is `model` on the OpenAI-compatible server at `base_url`. These two default to
-    OPENAI_MODEL and OPENAI_BASE_URL, and the key is read from OPENAI_API_KEY. To use no server,
-    give a folder or a hub id as `local`. By default `out` is NAME.labelled.jsonl, beside the
-    records. The other parameters are the flags of `swm label`.
+    OPENAI_MODEL and OPENAI_BASE_URL. OpenAI and the server at OPENAI_BASE_URL get the key in
+    OPENAI_API_KEY, and any other has its own variable, such as SWM_API_KEY_OPENROUTER_AI. To use no
+    server, give a folder or a hub id as `local`. By default `out` is NAME.labelled.jsonl, beside
+    the records. The other parameters are the flags of `swm label`.
 
     Answers are cached as they arrive, so the same call finishes a job that was stopped. A request
     that fails leaves a null score, and makes the summary's `complete` false. A fault that stops
@@ -68,15 +71,18 @@ def label(
     model = os.environ.get("OPENAI_MODEL") if model is None else model
     teacher: Teacher
     if local:
-        if joint or base_url:
-            raise SwmError("--local uses no server, so it takes neither --joint nor --base-url.")
+        if joint or base_url or extra_body:
+            raise SwmError(
+                "--local uses no server, so it takes no --joint, --base-url or --extra-body."
+            )
         from swm_jax.labelling.local import LocalTeacher  # Only this teacher needs JAX.
 
         teacher = LocalTeacher(local, threshold)
     elif model or dry_run:
         policy = HttpPolicy(timeout, retries, requests_per_minute)
+        extra = extra_fields(extra_body)
         teacher = EndpointTeacher(
-            model or "", base_url, joint, concurrency, max_failures, max_tokens, policy
+            model or "", base_url, joint, concurrency, max_failures, max_tokens, policy, extra
         )
     else:
         raise SwmError("Name the teacher with --model or OPENAI_MODEL, or use --local MODEL.")

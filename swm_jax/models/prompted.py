@@ -17,15 +17,10 @@ from swm_jax.models.backbones import RELEASE_DATES
 from swm_jax.models.settings import ModelSettings
 from swm_jax.models.wording import published
 from swm_jax.support.cache import cache_key
-from swm_jax.support.chat import (
-    ChatClient,
-    ChatRequest,
-    Unreadable,
-    estimated_tokens,
-    request_key,
-    server_name,
-)
+from swm_jax.support.chat import ChatClient, Unreadable
+from swm_jax.support.chat_address import server_name
 from swm_jax.support.chat_pool import Ask, Asker
+from swm_jax.support.chat_request import ChatRequest, estimated_tokens, extra_fields, request_key
 from swm_jax.support.errors import SwmError
 from swm_jax.support.http import HttpPolicy
 from swm_jax.support.json_replies import json_in_reply, strict_object
@@ -56,15 +51,16 @@ class PromptedModel:
         if not model.strip():
             raise SwmError(f"Write {PREFIX}NAME, with the name that its server gives the model.")
         self._model, self._settings = model, settings
+        self._extra = extra_fields(settings.extra_body)
         server = server_name(settings.base_url)
         if not (server or settings.dry_run):
             raise SwmError(
                 f"{PREFIX}{model} needs its server's address, such as http://127.0.0.1:8000/v1. "
-                "Give it here or in OPENAI_BASE_URL. Any key goes in OPENAI_API_KEY.",
+                "Give it here or in OPENAI_BASE_URL.",
                 field="--base-url",
             )
         policy = HttpPolicy(settings.timeout, settings.retries, settings.requests_per_minute)
-        reach = settings.base_url, policy, settings.max_tokens
+        reach = settings.base_url, policy, settings.max_tokens, self._extra
         self._client = ChatClient(model, *reach) if server else None
         self._cache = settings.open_cache(server)
 
@@ -75,7 +71,8 @@ class PromptedModel:
             f"{name} may remember how past days ended. Its weights and prices are its own "
             "opinion, and were not fitted on real moves."
         )
-        return About(name, cache_key(name, VERSION).hex()[:16], day, day, notes=(note,))
+        identity = cache_key(name, VERSION, *sorted(self._extra.items())).hex()[:16]
+        return About(name, identity, day, day, notes=(note,))
 
     def effects(self, queries: Sequence[Query]) -> list[np.ndarray]:
         return [
@@ -120,7 +117,7 @@ class PromptedModel:
         """Returns each answer, or None where there is none. A dry run only counts the requests."""
         if dry_run := self._settings.dry_run:
             for ask in asks:
-                if self._cache.get(key := request_key(self._model, ask.request)):
+                if self._cache.get(key := self._key(ask)):
                     dry_run.cached.add(key)
                 elif key not in dry_run.requests:
                     dry_run.requests.add(key)
@@ -133,8 +130,11 @@ class PromptedModel:
         return list(map(self._recall, asks))
 
     def _recall(self, ask: Ask) -> Any:
-        answer = self._cache.get(request_key(self._model, ask.request))
+        answer = self._cache.get(self._key(ask))
         return answer and answer.value
+
+    def _key(self, ask: Ask) -> bytes:
+        return request_key(self._model, ask.request, self._extra)
 
 
 def read_weighing(text: str, count: int) -> dict[str, list]:

@@ -6,6 +6,7 @@ from datetime import date
 
 from swm_jax.environment import usable_cache
 from swm_jax.support.cache import AnswerCache
+from swm_jax.support.chat_request import ExtraBody
 from swm_jax.support.errors import Location
 from swm_jax.support.files import as_path
 
@@ -37,6 +38,7 @@ class ModelSettings:
     retries: int = 7
     requests_per_minute: float = 0
     dry_run: DryRun | None = None  # If given, it counts the requests, and none of them is sent.
+    extra_body: ExtraBody = None  # Fields to add to every request.
 
     def open_cache(self, server: str = "") -> AnswerCache:
         """Opens the cache. If there is no folder to write in, the answers are kept in memory."""

@@ -6,8 +6,9 @@ from datetime import UTC, datetime
 
 from swm_jax.method.sampling import WINDOW
 from swm_jax.method.types import NewsItem, Query
-from swm_jax.support.chat import ChatRequest, Unreadable
+from swm_jax.support.chat import Unreadable
 from swm_jax.support.chat_pool import Ask
+from swm_jax.support.chat_request import ChatRequest
 from swm_jax.support.json_replies import json_in_reply, strict_object
 from swm_jax.support.text import quoted
 from swm_jax.support.times import bare_day

@@ -2,18 +2,17 @@
 
 import json
 import logging
-import os
-import re
 import threading
 from collections import Counter
+from collections.abc import Mapping
 from itertools import combinations
-from typing import Any, NamedTuple
+from typing import Any
 
-from pydantic import BaseModel, Field, ValidationError
-from urllib3.util import Url
+from pydantic import AliasChoices, BaseModel, Field, ValidationError
 
-from swm_jax.support.cache import cache_key
-from swm_jax.support.chat_errors import Refusal, Unexplained
+from swm_jax.support.chat_address import chat_url, key_variable
+from swm_jax.support.chat_errors import FILTER, Refusal, Unexplained
+from swm_jax.support.chat_request import ChatRequest
 from swm_jax.support.errors import SwmError
 from swm_jax.support.http import (
     Failure,
@@ -25,7 +24,6 @@ from swm_jax.support.http import (
     Unreachable,
     read_key,
     shown,
-    web_address,
 )
 
 log = logging.getLogger(__name__)
@@ -41,29 +39,9 @@ OPTIONS = (
     "temperature",
     "max_tokens",
 )
+# This is a third way to turn thinking off. Some servers demand it and others refuse it.
+SWITCH = "enable_thinking"
 FINISHED_BADLY = ("error", "abort", "insufficient_system_resource")
-
-# Every request asks for these. Servers differ in how thinking is turned off, so both ways are sent.
-SETTINGS = {
-    "temperature": 0,
-    "chat_template_kwargs": {"enable_thinking": False},
-    "reasoning_effort": "none",
-}
-THINKING = SETTINGS | {
-    "chat_template_kwargs": {"enable_thinking": True},
-    "reasoning_effort": "medium",
-}
-
-
-class ChatRequest(NamedTuple):
-    prompt: str
-    schema: dict[str, Any] | None  # The JSON schema of the answer, which some servers enforce.
-    answer_tokens: int  # The most tokens that a good answer needs.
-    think: bool = False
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        return THINKING if self.think else SETTINGS
 
 
 class Unreadable(Failure):
@@ -83,6 +61,8 @@ class _Piece(BaseModel):
 
 class _Message(BaseModel):
     content: str | list[_Piece] | None = None
+    reasoning: Any = Field(None, validation_alias=AliasChoices("reasoning_content", "reasoning"))
+    refusal: Any = None
 
     @property
     def text(self) -> str:
@@ -92,8 +72,21 @@ class _Message(BaseModel):
 
 
 class _Choice(BaseModel):
-    message: _Message
+    message: _Message | None = None  # Gemini sends none if it filters a reply, or cuts it short.
     finish_reason: str | None = None
+
+    @property
+    def is_filtered(self) -> bool:
+        refused = self.message and self.message.refusal and not self.message.text
+        return bool(refused) or (self.finish_reason or "").startswith("content_filter")
+
+    @property
+    def is_only_thinking(self) -> bool:
+        """Whether the model ended its reply by itself, and all of it was taken for thinking."""
+        ended = self.finish_reason != "length" and not self.is_filtered
+        return bool(
+            ended and self.message and self.message.reasoning and not self.message.text.strip()
+        )
 
 
 class _Usage(BaseModel):
@@ -106,22 +99,6 @@ class _Completion(BaseModel):
     usage: _Usage | None = None
 
 
-def request_key(model: str, request: ChatRequest) -> bytes:
-    """Returns a request's cache key. It omits the token budget, which changes no whole answer."""
-    return cache_key(model, request.prompt, request.schema, request.settings)
-
-
-def server_name(base_url: str | None) -> str:
-    """Returns the address that a server's answers are cached under, or an empty string if none."""
-    address = base_url or os.environ.get("OPENAI_BASE_URL")
-    return shown(_chat_url(address)) if address else ""
-
-
-def estimated_tokens(prompt: str) -> int:
-    """Counts one token for each run of up to 8 ASCII letters, and one for any other character."""
-    return len(re.findall(r"[A-Za-z]{1,8}|\S", prompt)) + 30  # The chat template adds about 30.
-
-
 class ChatClient:
     def __init__(
         self,
@@ -129,16 +106,18 @@ class ChatClient:
         base_url: str | None = None,
         policy: HttpPolicy | None = None,
         max_tokens: int | None = None,
+        extra: Mapping[str, Any] | None = None,
     ) -> None:
-        """The key comes from OPENAI_API_KEY, and the default address from OPENAI_BASE_URL."""
-        self.model, self.max_tokens = model, max_tokens
-        self._key = read_key("OPENAI_API_KEY")
-        url = _chat_url(base_url or os.environ.get("OPENAI_BASE_URL") or "")
+        """The fields in `extra` go in every request, in place of ours. A None removes one."""
+        self.model, self.max_tokens, self.extra = model, max_tokens, extra or {}
+        url = chat_url(base_url)
         self._url, self.address = url.url, shown(url)
+        self._key_variable = key_variable(url)
+        self._key = read_key(self._key_variable)
         secret_headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
         self.http = Http(policy or HttpPolicy(), secret_headers)
         self.tokens: Counter[str] = Counter()  # "input" and "output", as the server reports them.
-        self._refused: set[str] = set()
+        self._changed: set[str] = set()  # The options that are left out, and SWITCH if it is added.
         self._failed_searches = 0
         self._reached = self._completed = False
         self._lock = threading.Lock()
@@ -148,6 +127,29 @@ class ChatClient:
 
         Raises `Failure` if this request failed, and `SwmError` if all others would too.
         """
+        choice, settings = self._ask(request)
+        schema = "response_format" in settings and "response_format" not in self.extra
+        # LM Studio enforces a schema from the first token, while its model is still thinking.
+        if schema and choice.is_only_thinking:
+            choice, settings = self._ask(request._replace(schema=None))
+            if not choice.is_only_thinking:
+                self._learn(("response_format",))
+        elif schema:
+            settings["response_format"] = "json_schema"
+        budget = settings.get("max_tokens") or settings["max_completion_tokens"]
+        return _answer(choice, budget), settings
+
+    def budget(self, request: ChatRequest, reasons: bool = False) -> int:
+        thinks = reasons or request.think or "max_tokens" in self._changed
+        return self.max_tokens or request.answer_tokens + REASONING_TOKENS * thinks
+
+    def with_room(self, request: ChatRequest) -> ChatRequest | None:
+        """Adds tokens to think in. Returns None if it has them, or if the user set the budget."""
+        if self.max_tokens or self.budget(request) > request.answer_tokens:
+            return None
+        return request._replace(answer_tokens=request.answer_tokens + REASONING_TOKENS)
+
+    def _ask(self, request: ChatRequest) -> tuple[_Choice, dict[str, Any]]:
         try:
             completion, settings = self.http.with_retries(lambda: self._post(request))
         except Unreachable as error:
@@ -158,63 +160,65 @@ class ChatClient:
         with self._lock:
             usage = completion.usage or _Usage()
             self.tokens.update(input=usage.prompt_tokens or 0, output=usage.completion_tokens or 0)
-        if "response_format" in settings:
-            settings["response_format"] = "json_schema"
-        budget = settings.get("max_tokens") or settings["max_completion_tokens"]
-        return _answer(completion.choices[0], budget), settings
-
-    def budget(self, request: ChatRequest, reasons: bool = False) -> int:
-        thinks = reasons or request.think or "max_tokens" in self._refused
-        return self.max_tokens or request.answer_tokens + REASONING_TOKENS * thinks
-
-    def with_room(self, request: ChatRequest) -> ChatRequest | None:
-        """Adds tokens to think in. Returns None if it has them, or if the user set the budget."""
-        if self.max_tokens or self.budget(request) > request.answer_tokens:
-            return None
-        return request._replace(answer_tokens=request.answer_tokens + REASONING_TOKENS)
+        return completion.choices[0], settings
 
     def _post(self, request: ChatRequest) -> tuple[_Completion, dict[str, Any]]:
-        """Sends a request, and if the server refuses it, finds the fewest options to leave out.
+        """Sends a request, and if the server refuses it, finds the fewest options to change.
 
         Servers word their refusals too differently to parse, and a refused request costs nothing.
         """
         messages = [{"role": "user", "content": request.prompt}]
-        sent = [name for name in OPTIONS if name in self._settings(request, ())]
-        most = len(sent) if self._failed_searches < MAX_FAILED_SEARCHES else 0
         refusals = []
-        # The whole request is tried twice, so that a passing fault is not blamed on an option.
-        tries = [some for n in range(most + 1) for some in combinations(sent, n)]
-        for left_out in [()] * bool(most) + tries:
-            settings = self._settings(request, left_out)
+        for changes in self._tries(request):
+            settings = self._settings(request, changes)
             reply = self._send({"model": self.model, "messages": messages, **settings})
             content = _json(reply)
             if reply.status == 200 and not _holds_error(content):
-                self._learn(left_out)
+                self._learn(changes)
                 return self._completion(reply, content), settings
-            refusal = Refusal.of(reply, content, self._key)
-            refusals.append(refusal.error(self.address))
-            if not isinstance(refusals[-1], Unexplained):
-                raise refusals[-1]
+            error = Refusal.of(reply, content, self._key).error(self.address, self._key_variable)
+            if not isinstance(error, Unexplained):
+                raise error
+            refusals.append(error)
         self._failed_searches += 1
-        raise refusals[0]
+        # The first refusal may be of one of our options, and so hide that of the user's field.
+        theirs = (error for error in refusals if any(name in error.detail for name in self.extra))
+        raise next(theirs, refusals[0])
 
-    def _learn(self, refused: tuple[str, ...]) -> None:
+    def _tries(self, request: ChatRequest) -> list[tuple[str, ...]]:
+        """Returns the sets of changes to try, in order. The user's fields are never changed."""
+        if self._failed_searches >= MAX_FAILED_SEARCHES:
+            return [()]
+        usual = self._settings(request, ())
+        names = [name for name in (SWITCH, *OPTIONS) if self._settings(request, (name,)) != usual]
+        tries = [some for n in range(len(names) + 1) for some in combinations(names, n)]
+        # The whole request is tried twice, so that a passing fault is not blamed on an option.
+        # Few servers need SWITCH as well as another change, so those tries come last.
+        return [(), *sorted(tries, key=lambda some: SWITCH in some and len(some) > 1)]
+
+    def _learn(self, changes: tuple[str, ...]) -> None:
         with self._lock:
-            for name in sorted(set(refused) - self._refused):
-                instead = "max_completion_tokens" if name == "max_tokens" else "its own default"
-                log.info("The server refuses %s, so %s is used instead.", name, instead)
-            self._refused = self._refused.union(refused)
+            for name in sorted(set(changes) - self._changed):
+                if name == SWITCH:
+                    log.info("The server needs %s, so it is added to every request.", name)
+                else:
+                    other = "max_completion_tokens" if name == "max_tokens" else "its own default"
+                    log.info("The server cannot use %s, so %s is used instead.", name, other)
+            self._changed = self._changed.union(changes)
 
-    def _settings(self, request: ChatRequest, left_out: tuple[str, ...]) -> dict[str, Any]:
-        refused = self._refused.union(left_out)
+    def _settings(self, request: ChatRequest, changes: tuple[str, ...]) -> dict[str, Any]:
+        changed = self._changed.union(changes)
         # Reasoning models refuse the older name, and may be unable to stop thinking.
-        reasons = "max_tokens" in refused
+        reasons = "max_tokens" in changed
         limit = "max_completion_tokens" if reasons else "max_tokens"
-        settings = request.settings | {limit: self.budget(request, reasons)}
+        ours = request.settings | {limit: self.budget(request, reasons)}
         if request.schema:
             schema = {"name": "answer", "strict": True, "schema": request.schema}
-            settings["response_format"] = {"type": "json_schema", "json_schema": schema}
-        return {name: value for name, value in settings.items() if name not in refused}
+            ours["response_format"] = {"type": "json_schema", "json_schema": schema}
+        ours = {name: value for name, value in ours.items() if name not in changed}
+        if SWITCH in changed:
+            ours[SWITCH] = request.think
+        return {name: value for name, value in {**ours, **self.extra}.items() if value is not None}
 
     def _send(self, body: dict[str, Any]) -> Reply:
         try:
@@ -241,18 +245,21 @@ class ChatClient:
                 file=self.address,
             ) from None
         self._completed = True
-        if completion.choices[0].finish_reason in FINISHED_BADLY:
+        choice = completion.choices[0]
+        if choice.finish_reason in FINISHED_BADLY:
             raise Transient("a model that failed midway")
+        if not (choice.message or choice.is_filtered or choice.finish_reason == "length"):
+            raise Transient("a damaged reply")
         return completion
 
 
 def _answer(choice: _Choice, budget: int) -> str:
+    if choice.is_filtered:
+        raise Rejected(FILTER)
     # A chat template may have written the opening tag itself.
-    text = choice.message.text.rpartition("</think>")[2].strip()
+    text = (choice.message or _Message()).text.rpartition("</think>")[2].strip()
     if choice.finish_reason == "length" or "<think>" in text:
         raise CutShort(budget)
-    if choice.finish_reason == "content_filter":
-        raise Rejected("the server's content filter")
     if not text:
         raise Unreadable("a reply with no content: check the server's reasoning parser")
     return text
@@ -267,14 +274,3 @@ def _json(reply: Reply) -> Any:
 
 def _holds_error(content: Any) -> bool:
     return isinstance(content, dict) and isinstance(content.get("error"), dict)
-
-
-def _chat_url(base_url: str) -> Url:
-    if not (url := web_address(base_url)):
-        raise SwmError(
-            "Give the server's address, such as http://127.0.0.1:8000/v1, here or in "
-            "OPENAI_BASE_URL. Any key goes in OPENAI_API_KEY.",
-            field="--base-url",
-        )
-    base = (url.path or "").rstrip("/").removesuffix("/chat/completions")
-    return url._replace(path=f"{base}/chat/completions")

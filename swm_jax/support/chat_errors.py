@@ -5,13 +5,17 @@ import re
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+from swm_jax.support.chat_address import key_remedy
 from swm_jax.support.errors import SwmError
 from swm_jax.support.http import Failure, Rejected, Reply, Transient, without_key
 from swm_jax.support.text import plain
 
+FILTER = "the server's content filter"
+
 _BILLING = "insufficient_quota|credit.balance|spend_limit_exceeded|billing_(hard_limit|not_active)"
 _TOO_LONG = "context.(length|size|window)|prompt is too long"
-_FILTERED = "content.(filter|policy)|moderation|flagged"
+_FILTERED = "content.(filter|policy)|moderation|flagged|data.inspection.failed"
+_OVER_PLAN = "request too large.*tokens per min"
 _BAD_KEY = "(invalid|incorrect).api.key|api.key.(not.valid|invalid)"
 _BAD_MODEL = r"model\W*\S*\W*(not.found|does not exist)|(invalid|unknown|not a valid).model"
 
@@ -22,6 +26,10 @@ class Unexplained(Failure):
 
 class TooLong(Rejected):
     """The prompt does not fit in the context that the server was started with."""
+
+
+class OverPlan(TooLong):
+    """One request needs more tokens than the account may use in a minute, so no wait helps."""
 
 
 @dataclass(frozen=True)
@@ -48,12 +56,18 @@ class Refusal:
             status = error["code"] if isinstance(error.get("code"), int) else 500
         return cls(status, reply.retry_after, plain(message[:300]), text)
 
-    def error(self, address: str) -> Failure | SwmError:
+    def error(self, address: str, key_variable: str) -> Failure | SwmError:
         """Returns a `SwmError` if every other request would fail too, and otherwise a `Failure`."""
         status = self.status
         # A filter's message may quote the prompt and so match any pattern, so it is tested first.
         if self._says(_FILTERED) and status < 429:
-            return Rejected("the server's content filter", self.message)
+            return Rejected(FILTER, self.message)
+        if self._says(_OVER_PLAN) or (status == 413 and self._says("rate.limit")):
+            return OverPlan(
+                "a request over the plan's rate limit of tokens per minute: raise that limit, or "
+                "lower --max-tokens",
+                self.message,
+            )
         if self._says(_BILLING) or (status == 402 and self.retry_after is None):
             cause = "The account is out of credit or quota. Check its billing."
         elif status in (402, 408, 409, 429) or (status >= 500 and not self._says(_TOO_LONG)):
@@ -61,7 +75,7 @@ class Refusal:
         elif status == 413 or self._says(_TOO_LONG):
             return TooLong("a prompt too long for the server's context", self.message)
         elif status in (401, 403) or self._says(_BAD_KEY):
-            cause = "Access was refused. Set OPENAI_API_KEY to a key that may use this model."
+            cause = f"Access was refused. {key_remedy(key_variable)}"
         elif self._says(_BAD_MODEL):
             cause = "The server has no such model. Check --model."
         elif status in (404, 405) or 300 <= status < 400:

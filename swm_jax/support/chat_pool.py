@@ -9,8 +9,9 @@ from queue import SimpleQueue
 from typing import Any, NamedTuple
 
 from swm_jax.support.cache import Answer, AnswerCache, cache_key
-from swm_jax.support.chat import ChatClient, ChatRequest, CutShort, Unreadable, request_key
-from swm_jax.support.chat_errors import TooLong
+from swm_jax.support.chat import ChatClient, CutShort, Unreadable
+from swm_jax.support.chat_errors import OverPlan, TooLong
+from swm_jax.support.chat_request import ChatRequest, request_key
 from swm_jax.support.errors import SwmError
 from swm_jax.support.http import Failure, Rejected
 from swm_jax.support.progress import progress
@@ -40,7 +41,9 @@ class Asker:
         if concurrency < 1:
             raise SwmError("Send at least one request at a time.", field="concurrency")
         self._client, self._cache, self._repeats_itself = client, cache, False
-        self._thinks = bool(cache.get(cache_key(client.model, "thinks")))
+        # The user's fields may be what turns thinking on or off.
+        self._thinks_key = cache_key(client.model, "thinks", *sorted(client.extra.items()))
+        self._thinks = bool(cache.get(self._thinks_key))
         self._concurrency, self._max_failures = concurrency, max_failures
 
     def ask_or_miss(self, asks: Sequence[Ask]) -> None:
@@ -90,7 +93,7 @@ class Asker:
         width = 1  # The first request goes alone, so that a wrong key or option is sent only once.
         cached = False
         for ask in asks:
-            key = request_key(self._client.model, ask.request)
+            key = request_key(self._client.model, ask.request, self._client.extra)
             if key in running:
                 continue
             follows_cached, cached = cached, self._cache.get(key) is not None
@@ -152,7 +155,7 @@ class Asker:
     def _complete(self, key: bytes, request: ChatRequest) -> tuple[str, dict[str, Any]]:
         """Sends a request, with more tokens if the model thinks although it was told not to.
 
-        If the server's context has no room for those tokens, the usual budget is used.
+        If the server's context or the plan has no room for those tokens, the usual budget is used.
         """
         if not (wide := self._client.with_room(request)):
             return self._send(key, request)
@@ -161,6 +164,10 @@ class Asker:
                 return self._send(key, request)
         try:
             reply = self._send(key, wide)
+        except OverPlan:
+            with suppress(CutShort):  # It is the plan that is too small, and not the budget.
+                return self._send(key, request)
+            raise
         except TooLong:
             return self._send(key, request)
         except CutShort:
@@ -183,7 +190,7 @@ class Asker:
         if not self._thinks:
             self._thinks = True
             log.info("A reply was cut short, so every request now has room for thinking.")
-            self._cache.put(cache_key(self._client.model, "thinks"), Answer(True, {}))
+            self._cache.put(self._thinks_key, Answer(True, {}))
 
 
 def _is_the_models_fault(failure: Failure) -> bool:

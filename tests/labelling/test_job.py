@@ -90,7 +90,8 @@ def test_replies_are_parsed_strictly_and_failures_are_asked_again(label, scores,
 
 
 def test_null_content_is_missing_and_its_cause_is_named(label, scores, server):
-    server.script = [says(None, reasoning_content="70"), says(None, "length", reasoning="70")]
+    server.script = [says(None, reasoning_content="70")] * 2  # With the schema, and then without.
+    server.script += [says(None, "length", reasoning="70")]
     output = label([unlabelled(1, 2)], "--retries", 0, "--max-tokens", 9, code=1)
     assert scores() == [[None, None]]
     assert "reasoning parser" in output
@@ -187,10 +188,10 @@ def test_the_rate_limit_holds_across_threads(label, server):
 
 
 def test_a_wrong_key_costs_one_request_and_is_written_nowhere(label, server, monkeypatch, tmp_path):
-    monkeypatch.setenv("OPENAI_API_KEY", "sk-invented")
+    monkeypatch.setenv(server.key_variable, "sk-invented")
     server.script = [error(401, message="Wrong key: sk-invented")]
     message = label([unlabelled(*range(20))], code=2)
-    assert "OPENAI_API_KEY" in message
+    assert server.key_variable in message
     assert len(server.requests) == 1
     assert not (tmp_path / "r.labelled.jsonl").exists()
 

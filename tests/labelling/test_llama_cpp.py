@@ -42,6 +42,7 @@ def base_url():
 
 @pytest.fixture
 def label(swm, base_url, tmp_path, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", base_url)
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
 
     def run(*flags, code=0, **changes):
@@ -69,6 +70,7 @@ def test_its_errors_are_understood(label, base_url, monkeypatch):
 
 
 def test_it_serves_as_both_models(swm, base_url, tmp_path, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", base_url)
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     models = "--models", "llm:any", "--base-url", base_url
     market = "--question", "Will the bridge open?", "--prices", 0.4

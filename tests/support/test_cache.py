@@ -6,7 +6,7 @@ import pytest
 
 from swm_jax import SwmError
 from swm_jax.support.cache import Answer, AnswerCache
-from swm_jax.support.chat import ChatRequest, request_key
+from swm_jax.support.chat_request import ChatRequest, request_key
 
 
 def database(path, script):

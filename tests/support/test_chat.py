@@ -8,9 +8,10 @@ from urllib.parse import quote
 import pytest
 
 from swm_jax import SwmError
-from swm_jax.support.chat import ChatClient, ChatRequest, Unreadable, request_key
+from swm_jax.support.chat import ChatClient, Unreadable
+from swm_jax.support.chat_request import ChatRequest, request_key
 from swm_jax.support.http import Failure, HttpPolicy, Reply
-from tests.chat_server import ChatServer, error, judge, refusing, says
+from tests.chat_server import ChatServer, dashscope, error, judge, refusing, says
 from tests.web_server import Response
 
 KEY = "sk-invented/0123456789"
@@ -96,6 +97,22 @@ def test_only_what_is_refused_is_dropped_whatever_the_error_says(server, names, 
     assert set(server.requests[0].body) - set(server.requests[-1].body) == set(names)
 
 
+def test_the_switch_for_thinking_is_added_as_well_as_options_dropped(server):
+    server.respond = dashscope(refusing("response_format"))
+    chat = client(server)
+    assert chat.complete(REQUEST)[0] == ANSWER
+    assert set(server.requests[0].body) ^ set(server.requests[-1].body) == {
+        "enable_thinking",
+        "response_format",
+    }
+
+
+def test_thinking_that_was_asked_for_is_never_switched_off(server):
+    server.respond = dashscope(judge)
+    with pytest.raises(Failure, match="enable_thinking must be set to false"):
+        client(server).complete(REQUEST._replace(think=True))
+
+
 def test_no_option_is_blamed_for_a_passing_refusal(server):
     server.script = [error(400, message="Provider returned error")]
     client(server).complete(REQUEST)
@@ -108,7 +125,7 @@ def test_no_option_is_blamed_if_dropping_them_does_not_help(server):
     for _ in range(5):
         with pytest.raises(Failure, match="status 400"):
             chat.complete(REQUEST)
-    assert len(server.requests) == 3 * (2**5 + 1) + 2  # It gives up after three searches.
+    assert len(server.requests) == 3 * (2**6 + 1) + 2  # It gives up after three searches.
     server.respond = judge
     assert chat.complete(REQUEST)[1]["temperature"] == 0
 
@@ -139,6 +156,7 @@ def test_retry_after_holds_back_other_requests_too(server):
         Response(b'{"choices": [{"mess'),
         Response(b""),
         Response({"choices": []}),
+        Response({"choices": [{"finish_reason": "stop"}]}),
         says(ANSWER, "error"),
         says("8", "abort"),
         says("8", "insufficient_system_resource"),
@@ -217,6 +235,7 @@ def test_the_backoff_doubles(server):
     ],
 )
 def test_a_lasting_fault_stops_at_once_without_the_key(server, monkeypatch, reply, words):
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     server.script = [reply]
     with pytest.raises(SwmError, match=words) as stop:
@@ -233,6 +252,16 @@ def test_a_lasting_fault_stops_at_once_without_the_key(server, monkeypatch, repl
         (error(403, message="Your input was flagged"), "content filter"),
         (error(400, code="content_filter", message="max_tokens, credit balance"), "filter"),
         (says(None, "content_filter"), "content filter"),
+        (says("", "content_filter: SAFETY"), "content filter"),
+        (Response({"choices": [{"message": None, "finish_reason": "content_filter"}]}), "filter"),
+        (says(None, refusal="I cannot help with that."), "content filter"),
+        (error(400, code="data_inspection_failed"), "content filter"),
+        (error(413), "too long"),
+        (error(413, code="rate_limit_exceeded"), "tokens per minute"),
+        (
+            error(429, message="Request too large for m on tokens per min (TPM)"),
+            "plan's rate limit",
+        ),
     ],
 )
 def test_a_fault_of_one_prompt_fails_only_that_one(server, reply, words):
@@ -251,15 +280,19 @@ def test_a_fault_of_one_prompt_fails_only_that_one(server, reply, words):
         (says(None, reasoning="70"), "reasoning parser"),
         (says(None, "length", reasoning="70"), "token budget"),
         (says("7", "length"), "token budget"),
+        (Response(says("").body | {"choices": [{"finish_reason": "length"}]}), "token budget"),
         (says("<think>Score: 20"), "token budget"),
     ],
 )
 def test_a_reply_without_an_answer_is_paid_for_but_not_read(server, reply, words):
-    server.script = [reply]
+    server.respond = lambda request: reply
     chat = client(server)
     with pytest.raises(Unreadable, match=words):
         chat.complete(REQUEST)
-    assert chat.tokens["input"] == 300
+    assert len(server.requests) == 1 + (words == "reasoning parser")  # Once without the schema.
+    assert chat.tokens["input"] == 300 * len(server.requests)
+    server.respond = judge
+    assert chat.complete(REQUEST)[1]["response_format"] == "json_schema"
 
 
 def test_a_wrong_address_stops_at_once_and_hides_its_query():
@@ -284,6 +317,7 @@ def test_a_key_alone_goes_nowhere(monkeypatch):
 
 
 def test_no_logger_prints_a_key(server, monkeypatch, caplog):
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
     monkeypatch.setenv("OPENAI_API_KEY", KEY[:-10])  # An earlier key must not hide just a part.
     client(server)
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
@@ -296,7 +330,7 @@ def test_no_logger_prints_a_key(server, monkeypatch, caplog):
 
 
 def test_a_key_that_cannot_be_a_header_is_not_quoted(server, monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", f"{KEY}\nmore")
+    monkeypatch.setenv(server.key_variable, f"{KEY}\nmore")
     with pytest.raises(SwmError, match="Copy it again") as stop:
         client(server)
     assert KEY not in str(stop.value)

@@ -11,6 +11,7 @@ from typer import Argument, Option
 from swm_jax.interfaces.cli import what_if_tables
 from swm_jax.interfaces.cli.model_flags import ModelFlags, with_model_flags
 from swm_jax.interfaces.cli.options import (
+    ExtraBodyJson,
     IncludeFitted,
     MaxNews,
     ModelsCutoff,
@@ -84,6 +85,7 @@ def baseline(
     think: Think = False,
     released: Released = None,
     max_tokens: MaxTokens = None,
+    extra_body: ExtraBodyJson = None,
     max_failures: Annotated[
         int | None, Option(min=1, help="Stop when this many requests fail in a row.")
     ] = None,
@@ -106,6 +108,7 @@ def baseline(
 
     settings = _given(backbone=backbone, model=model, base_url=base_url, think=think, seed=seed)
     settings |= _given(released=released, max_tokens=max_tokens, max_failures=max_failures)
+    settings |= _given(extra_body=extra_body)
     offered = _given(cache=out.with_name(CACHE_NAME), model=os.environ.get("OPENAI_MODEL"))
     method = make_baseline(name, settings | parse_overrides(context.args), **offered)
     policy = NewsPolicy(news_cutoff, max_news, seed)
@@ -241,6 +244,7 @@ def reproduce(
     think: Think = False,
     released: Released = None,
     max_tokens: MaxTokens = None,
+    extra_body: ExtraBodyJson = None,
     dry_run: Annotated[
         bool, Option("--dry-run", help="List each step's hours and disk, and fetch no weights.")
     ] = False,
@@ -257,7 +261,7 @@ def reproduce(
     Example: swm reproduce data/swm-bench --preset paper --dry-run
     """
     overrides = parse_overrides(context.args)
-    if (base_url or think or released or max_tokens) and not model:
+    if (base_url or think or released or max_tokens or extra_body) and not model:
         raise SwmError("Name the server's model too.", field="--model")
     if dry_run and prefetch:
         raise SwmError("Give either --dry-run or --prefetch, because only one of them downloads.")
@@ -265,7 +269,7 @@ def reproduce(
     from swm_jax.workflows.study.schedule import StudyRequest
 
     server = _given(model=model, base_url=base_url, think=think, released=released)
-    server |= _given(max_tokens=max_tokens)
+    server |= _given(max_tokens=max_tokens, extra_body=extra_body)
     out = out or Path("runs", f"reproduce-{preset}")
     request = StudyRequest.of(data, out, preset, skip or (), method or (), server, overrides)
     if dry_run or prefetch:

@@ -8,7 +8,7 @@ import typer
 from typer import Argument, Option
 
 from swm_jax.interfaces.cli import costs
-from swm_jax.interfaces.cli.options import AnyServer, AsJson, InputPrice, OutputPrice
+from swm_jax.interfaces.cli.options import AnyServer, AsJson, ExtraBodyJson, InputPrice, OutputPrice
 from swm_jax.support.tables import Table, number
 
 if TYPE_CHECKING:
@@ -77,13 +77,16 @@ def label(
         int | None,
         Option(min=1, help="The most tokens in a reply. Raise it for a model that must think."),
     ] = None,
+    extra_body: ExtraBodyJson = None,
 ) -> None:
     """Ask a teacher model, which sees each move, to score the news before it.
 
     The scores give the posterior that the two models learn from. The teacher can be on any
-    OpenAI-compatible server, or run here with --local. The variables OPENAI_BASE_URL,
-    OPENAI_API_KEY and OPENAI_MODEL are read. Answers are cached as they arrive, so the same command
-    finishes a job that was stopped. The exit code is 1 while any score is missing.
+    OpenAI-compatible server, or run here with --local. Answers are cached as they arrive, so the
+    same command finishes a job that was stopped. The exit code is 1 while any score is missing.
+
+    OPENAI_API_KEY is sent only to OpenAI and to OPENAI_BASE_URL, which is the default server. Any
+    other server has a variable named after its host, such as SWM_API_KEY_OPENROUTER_AI.
 
     Example: swm label train.jsonl --model Qwen/Qwen3-32B --base-url http://127.0.0.1:8000/v1
     """
@@ -115,6 +118,7 @@ def label(
             retries=retries,
             max_failures=max_failures,
             max_tokens=max_tokens,
+            extra_body=extra_body,
         )
     except step.LabellingStopped as stop:
         _print_summary(stop.summary, prices)

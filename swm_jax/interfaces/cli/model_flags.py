@@ -14,7 +14,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from swm_jax.interfaces.cli.costs import check_prices, print_requests
-from swm_jax.interfaces.cli.options import AnyServer, InputPrice, OutputPrice, day_option
+from swm_jax.interfaces.cli.options import (
+    AnyServer,
+    ExtraBodyJson,
+    InputPrice,
+    OutputPrice,
+    day_option,
+)
 from swm_jax.support.errors import SwmError
 
 if TYPE_CHECKING:
@@ -65,6 +71,7 @@ class ModelFlags:
     max_tokens: Annotated[
         int | None, Option(min=1, help="The most tokens that an llm: model may use in a reply.")
     ] = None
+    extra_body: ExtraBodyJson = None
     concurrency: Annotated[
         int, Option(min=1, max=512, help="How many requests to send at once.")
     ] = 8

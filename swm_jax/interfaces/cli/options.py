@@ -60,6 +60,13 @@ AnyServer = Annotated[
         help="Reuse the cached answers that other servers gave for a model of this name.",
     ),
 ]
+ExtraBodyJson = Annotated[
+    str | None,
+    Option(
+        metavar="JSON",
+        help="""Fields to add to every request to the chat server, such as '{"top_k": 1}'.""",
+    ),
+]
 CalibrationFile = Annotated[
     str | None, Option("--calibration", metavar="FILE", help="A file that `swm calibrate` wrote.")
 ]

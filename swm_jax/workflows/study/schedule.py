@@ -9,6 +9,7 @@ from typing import Any, Self
 from swm_jax.baselines.registry import CLASSES, NETWORKS, TUNED, make_baseline
 from swm_jax.corpus.records import Locations, file_list, has_scores, read_transitions
 from swm_jax.corpus.splits import Files, splits_in_time, stem
+from swm_jax.support.chat_request import extra_fields
 from swm_jax.support.errors import Location, SwmError
 from swm_jax.support.files import as_path
 from swm_jax.training.config import TrainConfig
@@ -57,6 +58,7 @@ class StudyRequest:
             raise SwmError(f"{name!r} is none of {', '.join(SKIPPABLE)}.", field="--skip")
         for method in own:
             make_baseline(str(method))
+        extra_fields((server or {}).get("extra_body"))
         request = cls(data, out, PRESETS[preset], skip, own, server or {}, overrides or {})
         request.main_config()
         return request
