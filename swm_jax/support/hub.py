@@ -2,14 +2,18 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import huggingface_hub
 from huggingface_hub.utils import disable_progress_bars
 
 from swm_jax.support.errors import Location, SwmError
 from swm_jax.support.files import as_path
+from swm_jax.support.text import plain
+
+TIMEOUT = 60  # The seconds of silence after which a request to the hub fails.
 
 # The pair of models in one repository is named by its subfolders, as hf://OWNER/NAME/SUBFOLDER.
 _SUBFOLDER = re.compile(r"hf://(\w[\w.-]*/[\w.-]+)/(\w[\w.-]*(?:/\w[\w.-]*)*)")
@@ -49,17 +53,18 @@ def local_folder(source: Location, patterns: Sequence[str]) -> Path:
         return Path(huggingface_hub.snapshot_download(repo, allow_patterns=wanted), subfolder)
 
 
-def download_size(source: Location, patterns: Sequence[str]) -> int:
-    """Returns the bytes that `local_folder` would download, or 0 if the hub does not answer."""
+def download_size(source: Location, patterns: Sequence[str]) -> int | None:
+    """Returns the bytes that `local_folder` would download, or None if the hub does not say."""
     if not (is_hub_id(source) or _SUBFOLDER.fullmatch(str(source))):
         return 0
     repo, _, wanted = _in_repository(source, patterns)
-    try:
-        with _downloading(source), disable_progress_bars():
-            files = huggingface_hub.snapshot_download(repo, allow_patterns=wanted, dry_run=True)
-    except SwmError:
+    with suppress(SwmError), _downloading(source), disable_progress_bars():
+        files = huggingface_hub.snapshot_download(repo, allow_patterns=wanted, dry_run=True)
+        return sum(file.file_size or 0 for file in files if file.will_download)
+    with suppress(SwmError), _downloading(source):  # With no hub, a whole copy on this disk serves.
+        huggingface_hub.snapshot_download(repo, allow_patterns=wanted, local_files_only=True)
         return 0
-    return sum(file.file_size or 0 for file in files if file.will_download)
+    return None
 
 
 def is_hub_id(source: Location) -> bool:
@@ -72,7 +77,26 @@ def failure(error: Exception) -> str:
     text = f"{getattr(error, 'server_message', None) or error}".strip() or type(error).__name__
     if token := huggingface_hub.get_token():
         text = text.replace(token, "[token]").replace(repr(token)[1:-1], "[token]")
-    return re.sub(r"(https?://[^\s?]+)\?\S+", r"\1", text.partition("\n")[0]).rstrip(".")
+    return plain(re.sub(r"(https?://[^\s?]+)\?\S+", r"\1", text.partition("\n")[0])).rstrip(".")
+
+
+@contextmanager
+def timing_out() -> Iterator[None]:
+    """Gives a time-out to the hub client's requests, most of which would wait for ever.
+
+    Setting one on its session is not enough, because many of its calls override that with None.
+    """
+
+    def limit(request: Any) -> None:
+        given = request.extensions["timeout"]
+        request.extensions["timeout"] = {step: given[step] or TIMEOUT for step in given}
+
+    hooks = huggingface_hub.get_session().event_hooks["request"]
+    hooks.append(limit)
+    try:
+        yield
+    finally:
+        hooks.remove(limit)
 
 
 def _in_repository(source: Location, patterns: Sequence[str]) -> tuple[str, str, list[str]]:
@@ -85,7 +109,8 @@ def _in_repository(source: Location, patterns: Sequence[str]) -> tuple[str, str,
 @contextmanager
 def _downloading(source: Location) -> Iterator[None]:
     try:
-        yield
+        with timing_out():
+            yield
     except Exception as error:  # The hub client's errors share no base class.
         raise SwmError(
             f"Not on this disk, and the Hugging Face hub did not supply it ({failure(error)}). "

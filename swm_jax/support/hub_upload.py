@@ -10,7 +10,7 @@ from huggingface_hub import CommitOperation, CommitOperationAdd, CommitOperation
 from huggingface_hub.utils import disable_progress_bars, validate_repo_id
 
 from swm_jax.support.errors import SwmError
-from swm_jax.support.hub import failure
+from swm_jax.support.hub import failure, timing_out
 
 _TOKEN_REMEDY = "Run `hf auth login` or set HF_TOKEN, with a token that may write."
 
@@ -74,6 +74,7 @@ class Repository:
     @contextmanager
     def _asking(self, problem: str, remedy: str = "Check the network.") -> Iterator[None]:
         try:
-            yield
+            with timing_out():
+                yield
         except Exception as error:  # The hub client's errors share no base class.
             raise SwmError(f"{problem} ({failure(error)}). {remedy}", file=self.name) from None

@@ -84,7 +84,7 @@ def _loaded(
             learner.compile(full_batch(config, mesh, length, width))
         learner.compile_validation(full_batch(config, mesh).parts[0].rows)
         # No weights are downloaded for a step that may turn out not to fit.
-        if not (must_fit and download_size(backbone.source, WEIGHT_FILES)):
+        if not must_fit or download_size(backbone.source, WEIGHT_FILES) == 0:
             weights()
 
     log.info("Compiling the step for rows of %s tokens.", " and ".join(map(str, lengths)))

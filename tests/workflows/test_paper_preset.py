@@ -25,6 +25,7 @@ from swm_jax.workflows.study.schedule import Schedule, StudyRequest
 from tests.chat_server import error, says
 from tests.helpers import on_devices, tiny_settings
 from tests.published import MAIN, NEEDED, OTHER, fetched_records, hub_with, write_published
+from tests.web_server import Response
 
 SIZES = ("0.6B", "4B", "8B")
 OUT = Path("runs/reproduce-paper")
@@ -208,6 +209,13 @@ def test_checking_the_records_shows_progress_in_a_log(hub, monkeypatch, capsys):
         main([*map(str, COMMAND), "--dry-run"])
     log = capsys.readouterr().err
     assert "Tokenising data.train 1/" in log and "Checking steps 1/" in log
+
+
+def test_a_dry_run_says_which_download_it_cannot_measure(swm, hub):
+    hub.interfere = lambda r: re.search(r"/8B/.*safetensors$", r.path) and Response({}, 403)
+    table = swm(*COMMAND, *OURS_ALONE, "--skip=ablations", "--dry-run")
+    assert steps_of(table)["Fetch tiny/8B"] == ["unknown", "unknown"]
+    assert "Not counted: fetching tiny/8B" in table
 
 
 def test_the_fullest_disk_counts_what_earlier_steps_kept():

@@ -20,21 +20,25 @@ def print_needs(needs: StudyNeeds) -> None:
         rows.append({"Step": title, **hours, KEPT: kept / 1e9, PEAK: (kept + passing) / 1e9})
 
     for backbone, size in needs.downloads.items():
-        if size:
+        if backbone in needs.unknown_sizes:
+            rows.append({"Step": f"Fetch {backbone}", HOURS: "unknown", KEPT: "unknown"})
+        elif size:
             add(f"Fetch {backbone}", size / DOWNLOAD_RATE, size)
     for step in needs.schedule.steps:
         if step in needs.costs:
             add(step.title, *needs.costs[step])
         else:
             rows.append({"Step": step.title, HOURS: "done"})
-    fetched, kept = sum(needs.downloads.values()), sum(row.get(KEPT, 0) for row in rows)
+    fetched = sum(needs.downloads.values())
+    kept = fetched + sum(cost.kept for cost in needs.costs.values())
     peak = (needs.disk + fetched) / 1e9
-    rows.append({"Step": "Total", HOURS: needs.hours, KEPT: float(kept), PEAK: peak})
+    rows.append({"Step": "Total", HOURS: needs.hours, KEPT: kept / 1e9, PEAK: peak})
 
     notes = [
         f"At the peak, {needs.disk / 1e9:,.1f} GB more lie in {request.out}, and "
         f"{fetched / 1e9:,.1f} GB more in the hub's cache (HF_HOME).",
         "A first report is written after the steps that forecast.",
+        *(f"Not counted: fetching {name}, whose size is unknown." for name in needs.unknown_sizes),
         *(f"Not counted: {step.title}. {fault}" for step, fault in needs.faults.items()),
         *(["Your own methods are not counted."] if request.methods else []),
         *assumptions(request.preset),

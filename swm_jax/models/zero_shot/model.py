@@ -115,13 +115,14 @@ def for_a_second_look(logits: np.ndarray) -> list[int]:
 
 
 def _announce_download(backbone: Location) -> None:
-    size = download_size(backbone, WEIGHT_FILES) + download_size(screen.MODEL, screen.FILES)
-    if size:
+    sizes = download_size(backbone, WEIGHT_FILES), download_size(screen.MODEL, screen.FILES)
+    if sizes != (0, 0):
+        size = "an unknown amount" if None in sizes else f"{sum(filter(None, sizes)) / 1e9:.2f} GB"
         # A program that has not set up logging shows only warnings, but its user should still be
         # told about a large download.
         level = logging.INFO if log.isEnabledFor(logging.INFO) else logging.WARNING
         log.log(
             level,
-            "zero-shot downloads %.2f GB from Hugging Face, once: %s and %s.",
-            *(size / 1e9, backbone, screen.MODEL),
+            "zero-shot downloads %s from Hugging Face, once: %s and %s.",
+            *(size, backbone, screen.MODEL),
         )

@@ -46,8 +46,16 @@ class StudyNeeds:
         if ours := [step for step in self.left if not isinstance(step, BaselineStep)]:
             log.info("Checking the records against each of our models.")
             self.costs |= zip(ours, call(our_needs.our_costs, ours, preset), strict=True)
+        sizes = {name: download_size(name, WEIGHT_FILES) for name in dict.fromkeys(backbones)}
         # The bytes of each backbone's weights that are not on this disk yet.
-        self.downloads = {b: download_size(b, WEIGHT_FILES) for b in dict.fromkeys(backbones)}
+        self.downloads = {name: size or 0 for name, size in sizes.items()}
+        self.unknown_sizes = [name for name, size in sizes.items() if size is None]
+        for name in self.unknown_sizes:
+            log.warning(
+                "The hub does not give the size of %s, so the hours and the disk leave out its "
+                "download. Check the network and, for a private or gated repository, HF_TOKEN.",
+                name,
+            )
 
     @property
     def hours(self) -> float:
