@@ -2,8 +2,10 @@
 
 import hashlib
 import json
+import os
 import sqlite3
 import threading
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -48,12 +50,13 @@ class AnswerCache:
         self.path, self._server, self._any_server = path, server, any_server
         self._lock = threading.Lock()
         try:
-            self._db = connect(path, MARK, _VERSIONS)
-            # In this mode a commit survives a killed process, without waiting for the disk.
-            self._db.execute("PRAGMA journal_mode = WAL")
-            self._db.execute("PRAGMA synchronous = NORMAL")
+            self._db = connect(_source(path), MARK, _VERSIONS)  # type: ignore[arg-type]
         except sqlite3.Error as error:
             raise self._error(error) from None
+        # In this mode a commit survives a killed process, without waiting for the disk.
+        with suppress(sqlite3.OperationalError):  # A read-only file keeps its mode.
+            self._db.execute("PRAGMA journal_mode = WAL")
+            self._db.execute("PRAGMA synchronous = NORMAL")
 
     def get(self, key: bytes) -> Answer | None:
         return next(iter(self._find(key, self._any_server)), None)
@@ -80,8 +83,22 @@ class AnswerCache:
         except sqlite3.Error as error:
             raise self._error(error) from None
 
-    def _error(self, cause: object) -> SwmError:
-        return SwmError(
-            f"Cannot use this as the cache ({cause}). Check the free space, or name another file.",
-            file=self.path,
-        )
+    def _error(self, cause: sqlite3.Error) -> SwmError:
+        name = getattr(cause, "sqlite_errorname", "")
+        if name.startswith(("SQLITE_READONLY", "SQLITE_AUTH")):
+            fault = "This cache is read-only, so a new answer cannot be saved. Make it writable"
+        else:
+            fault = f"Cannot use this as the cache ({cause}). Check the permissions and free space"
+        return SwmError(f"{fault}, or name another file.", file=self.path)
+
+
+def _source(path: Path | None) -> Path | str | None:
+    """Returns the file to open, or for a read-only cache, a URI that says that it will not change.
+
+    Otherwise SQLite needs to make files beside a cache, even to read it. If its log is already
+    there, that may hold answers too, so the cache is opened as usual.
+    """
+    if not (path and path.is_file()) or Path(f"{path}-wal").exists():
+        return path
+    writable = os.access(path, os.W_OK) and os.access(path.resolve().parent, os.W_OK)
+    return path if writable else f"{path.resolve().as_uri()}?immutable=1"
