@@ -50,6 +50,14 @@ def capturable_log():
     log.setLevel(logging.INFO)
 
 
+@pytest.fixture
+def own_log(caplog, monkeypatch):
+    """Like `caplog`, but it also gets what the collectors log while a command runs."""
+    for name in ("swm_jax.corpus", "swm_jax.support"):
+        monkeypatch.setattr(logging.getLogger(name), "handlers", [caplog.handler])
+    return caplog
+
+
 @pytest.fixture(autouse=True)
 def no_real_endpoint(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))  # It holds answers.
