@@ -53,7 +53,7 @@ def capturable_log():
 @pytest.fixture
 def own_log(caplog, monkeypatch):
     """Like `caplog`, but it also gets what the collectors log while a command runs."""
-    for name in ("swm_jax.corpus", "swm_jax.support"):
+    for name in ("swm_jax.corpus", "swm_jax.support", "swm_jax.interfaces"):
         monkeypatch.setattr(logging.getLogger(name), "handlers", [caplog.handler])
     return caplog
 
