@@ -4,42 +4,19 @@ import re
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
-from typing import Annotated, Any, NamedTuple, Protocol
-
-from pydantic import (
-    BeforeValidator,
-    FiniteFloat,
-    ValidationError,
-    ValidatorFunctionWrapHandler,
-    WrapValidator,
-)
+from typing import NamedTuple, Protocol
+from urllib.parse import unquote
 
 from swm_jax.corpus.sources.service import Outcome
 from swm_jax.corpus.store import Corpus, Market
 from swm_jax.support.errors import SwmError
 from swm_jax.support.http import Failure
 from swm_jax.support.progress import progress
-from swm_jax.support.times import DAY, HOUR, midnight, parse_published
+from swm_jax.support.times import DAY, HOUR, midnight
 
 MAX_MARKETS = 200_000  # One run collects at most this many markets.
-
-# A field of this type reads an exchange's ISO time as Unix seconds.
-Moment = Annotated[
-    int | None, BeforeValidator(lambda t: int(parse_published(str(t))) if t else None)
-]
-
-
-def _or_none(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
-    with suppress(ValidationError):
-        return validate(value)
-
-
-# A market is still worth having if a field of one of these types cannot be read.
-LooseMoment = Annotated[Moment, WrapValidator(_or_none)]
-LooseNumber = Annotated[FiniteFloat | None, WrapValidator(_or_none)]
 
 
 class Listing(NamedTuple):
@@ -63,6 +40,7 @@ class Choice:
     end: date | None = None
     min_volume: float = 0
     limit: int | None = None
+    awaited: frozenset[str] = frozenset()  # These still lack a payout, so they pass any filter.
 
     def wants(self, listing: Listing) -> bool:
         """Returns whether a market passes the filters. An unknown date or volume passes.
@@ -70,7 +48,7 @@ class Choice:
         We filter here because the exchanges' own filters would drop such markets.
         """
         closed, opened = listing.market.closed_at, listing.opened_at
-        return not (
+        return listing.market.market_id in self.awaited or not (
             (self.start and closed and closed < midnight(self.start))
             or (self.end and opened and opened >= midnight(self.end) + DAY)
             or (listing.volume is not None and listing.volume < self.min_volume)
@@ -85,14 +63,22 @@ class Exchange(Protocol):
 
 
 def last_part(name: str) -> str:
-    """Returns the last part of a web page's address. A plain name is returned unchanged."""
+    """Returns the market that a page's address selects, or else the address's last part.
+
+    A plain name is returned unchanged.
+    """
+    if selected := re.search(r"[?&]op_market_ticker=([^&#\s]+)", name):
+        return unquote(selected[1])
     return re.split("[?#]", name.strip())[0].rstrip("/").rpartition("/")[2]
 
 
 def collect_markets(
     corpus: Corpus, exchange: Exchange, choice: Choice, watched_as: str = ""
 ) -> Outcome:
+    """`watched_as` is a watchlist's name for these markets, whose open ones are always fetched."""
     outcome, now = Outcome(), int(time.time())
+    known = filter(None, map(corpus.market, corpus.watched(watched_as)))
+    choice = replace(choice, awaited=frozenset(m.market_id for m in known if m.payout is None))
     listings, broken = _list(corpus, exchange, choice, outcome.counts)
     if watched_as:
         corpus.watch(watched_as, (listing.market.market_id for listing in listings))
@@ -103,17 +89,17 @@ def collect_markets(
     with progress("Fetching prices", len(listings)) as advance:
         for listing in listings:
             advance()
-            identity = listing.market.market_id
+            identity, closed_at = listing.market.market_id, listing.market.closed_at
             collected = corpus.collected_at(identity)
             # Allow an extra hour, in case the exchange records its last price late.
-            if collected and collected >= min(last_close, listing.market.closed_at or now) + HOUR:
+            is_fresh = collected and collected >= min(last_close, closed_at or now) + HOUR
+            if is_fresh and (closed_at or not watched_as):
                 outcome.counts["markets already up to date"] += 1
                 continue
             stored = corpus.prices(identity)
+            since = min(stored[-1][0], collected) if collected and stored else None
             try:
-                prices = listing.prices(
-                    stored[-1][0] if collected and stored else None, outcome.counts
-                )
+                prices = listing.prices(since, outcome.counts)
             except Failure as failure:
                 corpus.mark_failed(identity)
                 outcome.failed(failure, exchange.address)
@@ -160,7 +146,7 @@ def _list(
     finally:
         with corpus.transaction():
             for listing in found.values():
-                corpus.add_market(listing.market)
+                _store(corpus, listing)
     if not found and not broken:
         raise SwmError(
             "No market matches. Check the names, or widen the dates and --min-volume.",
@@ -168,3 +154,12 @@ def _list(
         )
     counts["markets"] = len(found)
     return list(found.values()), broken
+
+
+def _store(corpus: Corpus, listing: Listing) -> None:
+    market = listing.market
+    if market.payout is not None and not market.settled_at:
+        # The exchange gives no time, so the payout is known from when we first saw it.
+        stored = corpus.market(market.market_id)
+        market = replace(market, settled_at=(stored and stored.settled_at) or int(time.time()))
+    corpus.add_market(market)

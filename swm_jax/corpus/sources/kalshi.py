@@ -7,24 +7,18 @@ are read.
 import re
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property, partial
-from typing import Annotated, TypeVar
+from typing import NamedTuple, TypeVar
 from urllib.parse import quote
 
-from pydantic import BaseModel, BeforeValidator
+from pydantic import BaseModel
 
-from swm_jax.corpus.sources.exchange import (
-    Choice,
-    Listing,
-    LooseMoment,
-    LooseNumber,
-    Moment,
-    last_part,
-)
+from swm_jax.corpus.exchanges.fields import Moment
+from swm_jax.corpus.exchanges.kalshi import Candle, KalshiEvent, KalshiMarket, candle_prices
+from swm_jax.corpus.sources.exchange import Choice, Listing, last_part
 from swm_jax.corpus.sources.service import Connection, Refused, Service
-from swm_jax.corpus.store import Market
-from swm_jax.method.fields import Id, Probability, Seconds
+from swm_jax.method.fields import Id
 from swm_jax.support.errors import SwmError
 from swm_jax.support.times import DAY, midnight
 
@@ -32,11 +26,8 @@ from swm_jax.support.times import DAY, midnight
 API = "https://external-api.kalshi.com/trade-api/v2", 600
 MAX_CANDLES = 5000  # One request returns at most this many daily candles, which is 13 years.
 
-# Kalshi sends dollars as strings and cents as integers, so the type tells the unit. The value
-# cannot, since 1 might be either.
-_Dollars = (
-    Annotated[Probability, BeforeValidator(lambda p: p / 100 if type(p) is int else p)] | None
-)
+HISTORICAL = "/historical"
+TIERS = "", HISTORICAL  # A tier is named by the start of its routes.
 
 Shape = TypeVar("Shape")
 
@@ -46,56 +37,12 @@ class _KalshiSeries(BaseModel):
     category: str | None = None
 
 
-class _KalshiEvent(BaseModel):
-    event_ticker: Id
-    series_ticker: str | None = None
-    title: str | None = None
-    category: str | None = None
-    mutually_exclusive: bool | None = None
-
-
-class _KalshiMarket(BaseModel):
-    ticker: Id
-    event_ticker: Id
-    title: str | None = None
-    yes_sub_title: str | None = None
-    rules_primary: str | None = None
-    rules_secondary: str | None = None
-    market_type: str | None = None
-    open_time: Moment = None
-    close_time: Moment = None  # An early result moves this forward, so it is no scheduled end.
-    expected_expiration_time: LooseMoment = None
-    strike_type: str | None = None
-    floor_strike: LooseNumber = None
-    cap_strike: LooseNumber = None
-    volume_fp: float | None = None
-    volume: float | None = None
-
-
 class _OneMarket(BaseModel):
-    market: _KalshiMarket
+    market: KalshiMarket
 
 
 class _OneEvent(BaseModel):
-    event: _KalshiEvent
-
-
-class _Trades(BaseModel):
-    close_dollars: _Dollars = None
-    close: _Dollars = None
-    previous_dollars: _Dollars = None
-    previous: _Dollars = None
-
-    @property
-    def last(self) -> float | None:
-        """The price of the day's last trade, or of the last earlier one if the day had none."""
-        options = (self.close_dollars, self.close, self.previous_dollars, self.previous)
-        return next((price for price in options if price is not None), None)
-
-
-class _Candle(BaseModel):
-    end_period_ts: Seconds
-    price: _Trades | None = None
+    event: KalshiEvent
 
 
 class _Page(BaseModel):
@@ -107,19 +54,26 @@ class _AllSeries(BaseModel):
 
 
 class _Events(_Page):
-    events: list[_KalshiEvent] | None
+    events: list[KalshiEvent] | None
 
 
 class _KalshiMarkets(_Page):
-    markets: list[_KalshiMarket] | None
+    markets: list[KalshiMarket] | None
 
 
 class _Candles(BaseModel):
-    candlesticks: list[_Candle] | None
+    candlesticks: list[Candle] | None
 
 
 class _TierBoundary(BaseModel):
     market_settled_ts: Moment
+
+
+class _Found(NamedTuple):
+    market: KalshiMarket
+    tier: str
+    event: KalshiEvent | None
+    series: _KalshiSeries
 
 
 class Kalshi:
@@ -130,56 +84,67 @@ class Kalshi:
         self.address = self._api.address
 
     def listings(self, choice: Choice, counts: Counter[str]) -> Iterator[Listing]:
-        for series, events, name in self._chosen(choice):
-            found = False
-            for market, historical in self._markets(series.ticker, choice):
-                if name in (series.ticker, market.event_ticker, market.ticker):
-                    found = True
-                    event = events.get(market.event_ticker) or _KalshiEvent(
-                        event_ticker=market.event_ticker
-                    )
-                    if listing := self._listing(series, event, market, historical):
-                        yield listing
-                    else:
-                        counts["markets skipped as not yes-or-no, or with no question"] += 1
-            if choice.names and not found and not choice.start:
-                raise _unknown(name)
+        for found in self._chosen(choice):
+            if listing := self._listing(found):
+                yield listing
+            else:
+                counts["markets skipped as not yes-or-no, or with no question"] += 1
 
-    def _chosen(
-        self, choice: Choice
-    ) -> Iterator[tuple[_KalshiSeries, dict[str, _KalshiEvent], str]]:
-        """Yields each chosen series with its events, and the ticker that is wanted within it."""
+    def _chosen(self, choice: Choice) -> Iterator[_Found]:
+        unseen = set(choice.awaited)
         for given in choice.names:
-            yield self._named(given)
+            for found in self._named(given, choice):
+                unseen.discard(found.market.ticker)
+                yield found
+        # These may have settled so long ago that the choice's dates left out their tier.
+        for ticker in sorted(unseen):
+            yield from self._market_called(ticker)
         if not choice.names:
             wanted = {name.casefold() for name in choice.categories}
             for series in self._api.get("/series", _AllSeries).series or ():
                 if not wanted or (series.category or "").casefold() in wanted:
-                    yield series, self._events(series.ticker), series.ticker
+                    yield from self._in_series(series, self._events(series.ticker), choice)
 
-    def _named(self, given: str) -> tuple[_KalshiSeries, dict[str, _KalshiEvent], str]:
-        """Looks up a ticker, which may name a series, an event or a market.
-
-        A ticker need not start with the ticker of its series, so the series is read from the event.
-        """
+    def _named(self, given: str, choice: Choice) -> Iterable[_Found]:
+        """Looks up the ticker or the address of a series, an event or a market."""
         name = last_part(given).upper()
-        if page := re.search(r"/markets/([^/?#]+)/[^/?#]+/?([?#]|$)", given.strip()):
-            # The address of a series' page ends in its title, and the ticker comes before that.
-            name = page[1].upper()
-        # In a URL's path, an empty name, "." or ".." would lead to another route.
-        if not name.strip("."):
-            raise _unknown(name)
-        if events := self._events(name):
-            return _KalshiSeries(ticker=name), events, name
-        market = self._find("/markets", name, _OneMarket)
-        market = market or self._find("/historical/markets", name, _OneMarket)
-        found = self._find("/events", market.market.event_ticker if market else name, _OneEvent)
-        if not (found and (series := found.event.series_ticker)):
-            raise _unknown(name)
-        events = {found.event.event_ticker: found.event}
-        return _KalshiSeries(ticker=series), events, name
+        page = re.search(r"/MARKETS/([^/?#]+)/([^/?#]+)/?([?#]|$)", given.strip().upper())
+        # After a series' ticker comes either its title or the ticker of one of its events.
+        if page and page[2] == name and not re.match(rf"{re.escape(page[1])}-\d", name):
+            event = self._event_called(name)
+            name = name if event and event.series_ticker == page[1] else page[1]
+        if name and (events := self._events(name)):
+            return self._in_series(_KalshiSeries(ticker=name), events, choice)
+        # An event with one market may share its ticker, and then either way finds that market.
+        if event := self._event_called(name):
+            markets = self._markets(choice, event_ticker=name)
+            return (_Found(*each, event, _series_of(event)) for each in markets)
+        if found := self._market_called(name):
+            return found
+        raise SwmError(
+            f"No series, event or market is called {name!r}. Check its spelling.", field="--ticker"
+        )
+
+    def _in_series(
+        self, series: _KalshiSeries, events: dict[str, KalshiEvent], choice: Choice
+    ) -> Iterator[_Found]:
+        for market, tier in self._markets(choice, series_ticker=series.ticker):
+            yield _Found(market, tier, events.get(market.event_ticker), series)
+
+    def _event_called(self, ticker: str) -> KalshiEvent | None:
+        reply = self._find("/events", ticker, _OneEvent)
+        return reply.event if reply else None
+
+    def _market_called(self, ticker: str) -> list[_Found]:
+        for tier in TIERS:
+            reply = self._find(f"{tier}/markets", ticker, _OneMarket)
+            if reply and (event := self._event_called(reply.market.event_ticker)):
+                return [_Found(reply.market, tier, event, _series_of(event))]
+        return []
 
     def _find(self, path: str, ticker: str, shape: type[Shape]) -> Shape | None:
+        if not ticker.strip("."):  # An empty name, "." or ".." would lead to another route.
+            return None
         try:
             return self._api.get(f"{path}/{quote(ticker, safe='')}", shape)
         except Refused as refusal:
@@ -187,62 +152,40 @@ class Kalshi:
                 raise
             return None
 
-    def _events(self, series: str) -> dict[str, _KalshiEvent]:
+    def _events(self, series: str) -> dict[str, KalshiEvent]:
         pages = self._api.pages(
             "/events", _Events, "cursor", _cursor, series_ticker=series, limit=200
         )
         return {event.event_ticker: event for page in pages for event in page.events or ()}
 
-    def _markets(self, series: str, choice: Choice) -> Iterator[tuple[_KalshiMarket, bool]]:
-        """Yields each market, and whether it is in the historical tier. It may be in both."""
-        for tier in ("", "/historical"):
-            if tier and choice.start and midnight(choice.start) >= self._cutoff:
+    def _markets(self, choice: Choice, **within: str) -> Iterator[tuple[KalshiMarket, str]]:
+        """Yields each market of a series or an event, with its tier. It may be in both."""
+        for tier in TIERS:
+            if tier == HISTORICAL and choice.start and midnight(choice.start) >= self._cutoff:
                 return
             for page in self._api.pages(
-                f"{tier}/markets",
-                _KalshiMarkets,
-                "cursor",
-                _cursor,
-                series_ticker=series,
-                limit=1000,
+                f"{tier}/markets", _KalshiMarkets, "cursor", _cursor, limit=1000, **within
             ):
-                yield from ((market, bool(tier)) for market in page.markets or ())
+                yield from ((market, tier) for market in page.markets or ())
 
     @cached_property
     def _cutoff(self) -> float:
         """Markets that settled before this time are in the historical tier."""
         return self._api.get("/historical/cutoff", _TierBoundary).market_settled_ts or time.time()
 
-    def _listing(
-        self, series: _KalshiSeries, event: _KalshiEvent, market: _KalshiMarket, historical: bool
-    ) -> Listing | None:
-        question = (market.title or event.title or "").strip()
-        if not question or market.market_type == "scalar":
+    def _listing(self, found: _Found) -> Listing | None:
+        market, tier, event, series = found
+        if not (entry := market.as_market(event, series.category)):
             return None
-        # All of an event's markets may share one title, so add what Yes means in this one.
-        if side := (market.yes_sub_title or "").strip():
-            question += f" ({side})"
-        closed = market.close_time if (market.close_time or 0) <= time.time() else None
-        entry = Market(
-            market.ticker,
-            market.event_ticker,
-            question,
-            "\n\n".join(filter(None, [market.rules_primary, market.rules_secondary])),
-            "kalshi",
-            closed,
-            tuple(filter(None, [series.category or event.category])),
-            exclusive=event.mutually_exclusive,
-            scheduled_end=market.expected_expiration_time,
-            above=market.floor_strike if (market.strike_type or "").startswith("greater") else None,
-            below=market.cap_strike if (market.strike_type or "").startswith("less") else None,
-        )
         ticker = quote(market.ticker, safe="")
         paths = [
             f"/series/{quote(series.ticker, safe='')}/markets/{ticker}",
-            f"/historical/markets/{ticker}",
+            f"{HISTORICAL}/markets/{ticker}",
         ]
+        if tier == HISTORICAL:
+            paths.reverse()
         volume = market.volume if market.volume_fp is None else market.volume_fp
-        prices = partial(self._prices, paths[:: -1 if historical else 1], market.open_time, closed)
+        prices = partial(self._prices, paths, market.open_time, entry.closed_at)
         return Listing(entry, market.open_time, volume, prices)
 
     def _prices(
@@ -266,22 +209,15 @@ class Kalshi:
             if refusal.status != 404:
                 raise
             reply = ask(f"{paths[1]}/candlesticks")
-        prices = {}
-        for candle in reply.candlesticks or ():
-            # Drop the day on which the market closed. Its candle would date the last trade at the
-            # end of the day, after the news of the result.
-            if candle.end_period_ts <= end and candle.price and candle.price.last is not None:
-                prices[int(candle.end_period_ts)] = candle.price.last
-            else:
-                counts["days dropped as unfinished or before any trade"] += 1
-        return prices
+        # This drops the day on which the market closed. Its candle would date the last trade at the
+        # end of the day, after the news of the result.
+        return candle_prices(reply.candlesticks or (), end, counts)
 
 
 def _cursor(page: _Page) -> str | None:
     return page.cursor
 
 
-def _unknown(name: str) -> SwmError:
-    return SwmError(
-        f"No series, event or market is called {name!r}. Check its spelling.", field="--ticker"
-    )
+def _series_of(event: KalshiEvent) -> _KalshiSeries:
+    """A ticker need not start with its series' ticker, so the event's own word comes first."""
+    return _KalshiSeries(ticker=event.series_ticker or event.event_ticker.partition("-")[0])

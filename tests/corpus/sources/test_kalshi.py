@@ -30,7 +30,8 @@ def serve(web, live=(), historical=()):
         """Serves the rows one to a page."""
 
         def page(asked):
-            own, i = rows if asked["series_ticker"] == "E" else [], int(asked.get("cursor", 0))
+            own = [row for row in rows if row["event_ticker"] == asked.get("event_ticker")]
+            own, i = rows if asked.get("series_ticker") == "E" else own, int(asked.get("cursor", 0))
             return {name: list(own[i : i + 1]), "cursor": str(i + 1) if i + 1 < len(own) else ""}
 
         return page

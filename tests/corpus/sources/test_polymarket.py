@@ -100,15 +100,14 @@ def test_a_resolved_market_gets_daily_prices_and_an_empty_one_is_counted(web, co
 
 
 @pytest.mark.parametrize("payout", [0, 0.5, 1])
-def test_a_price_dates_from_its_buckets_end_and_payouts_and_placeholders_go(
-    web, collect, corpus, payout
-):
+def test_a_price_dates_from_its_buckets_end_and_a_payout_is_no_price(web, collect, corpus, payout):
     last = buckets(0.5, 0.6, start=T0 + 3 * HALF)
     last["data"].append({"timestamp": T0 + 5 * HALF + 9, "price": payout, "resolution_seconds": 0})
     serve(web, [market(1)])
     web.routes[HISTORY] = lambda q: last if "cursor" in q else buckets(0.5, 0.5, 0.3, cursor="on")
-    assert "payouts or unfinished: 3." in collect("polymarket")
-    assert prices_in(corpus)["1"] == {T0 + 3 * HALF: 0.3, T0 + 4 * HALF: 0.5, T0 + 5 * HALF: 0.6}
+    assert "payouts or unfinished: 1." in collect("polymarket")
+    expected = {T0 + i * HALF: p for i, p in enumerate([0.5, 0.5, 0.3, 0.5, 0.6], start=1)}
+    assert prices_in(corpus)["1"] == expected
 
 
 def test_the_yes_side_is_found_in_every_shape(web, collect, corpus):
@@ -147,7 +146,7 @@ def test_a_slug_names_a_market_or_an_event(web, collect, corpus):
     serve(web, [])
     event = {"id": "e7", "markets": [market(2), market(3)]}
     web.routes["/markets/slug/one"] = market(1)
-    web.routes["/events"] = lambda asked: [event] if asked["slug"] == "many" else []
+    web.routes["/events/slug/many"] = event
     collect("polymarket", "--slug", "one", "--slug", "https://example.org/event/many?tid=4")
     assert [m.event_id for m in markets_in(corpus).values()] == ["1", "e7", "e7"]
     assert "No market or event is called 'none'" in collect("polymarket", "--slug=none", code=2)
@@ -242,7 +241,7 @@ def test_recorded_lists_and_histories(web, collect, corpus):
     assert markets["1460332"].closed_at == 1773962415
     assert markets["3743676"].question.endswith("(Minnesota Twins)")
     assert (markets["518586"].event_id, markets["518586"].categories[1]) == ("16760", "Politics")
-    assert prices_in(corpus)["518586"] == {1704499200: 0.405, 1704542400: 0.405}
+    assert prices_in(corpus)["518586"] == {1704456000: 0.5, 1704499200: 0.405, 1704542400: 0.405}
 
 
 @needs_shared
@@ -253,7 +252,7 @@ def test_recorded_events_pages_and_daily_points(web, collect, corpus):
     def history(asked):
         return paged if asked["token_id"] == first_token and "cursor" not in asked else {"data": []}
 
-    web.routes = {"/events": recorded("gamma_events"), HISTORY: history}
+    web.routes = {"/events/slug/an-event": recorded("gamma_events")[0], HISTORY: history}
     web.routes[CLOB] = recorded("clob_prices_history_daily")
     collect("polymarket", "--slug", "an-event")
     prices = prices_in(corpus)
@@ -274,7 +273,6 @@ def test_recorded_errors_are_never_an_empty_history(web, collect, path, name, co
 
 
 def test_a_pages_address_loses_its_fragment(web, collect):
-    web.routes["/events"] = []
     address = "https://polymarket.example/event/bridge-opens#comments"
     assert "is called 'bridge-opens'" in collect("polymarket", "--slug", address, code=2)
 
