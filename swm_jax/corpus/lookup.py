@@ -1,6 +1,8 @@
 """One market on one day, from files of records or straight from a corpus."""
 
+import gc
 import math
+import weakref
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -8,15 +10,16 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, fields
 from datetime import date
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from swm_jax.corpus.build import BuildSettings, transition_of
-from swm_jax.corpus.closes import daily_closes, traded
+from swm_jax.corpus.closes import daily_closes, known_prices
+from swm_jax.corpus.current import current_history
 from swm_jax.corpus.ranking import NewsIndex
 from swm_jax.corpus.records import read_transitions
 from swm_jax.corpus.search import having_all
 from swm_jax.corpus.selection import NEWS_DAYS, SelectedDay, Selection, recent_closes, select_days
-from swm_jax.corpus.snapshot import Snapshot, known_prices, state_of
+from swm_jax.corpus.snapshot import Snapshot, state_of
 from swm_jax.corpus.store import Corpus, Market, Window, corpus_in_memory, open_corpus
 from swm_jax.method.candidates import Cutoff, NewsPolicy
 from swm_jax.method.fields import checked_day
@@ -104,8 +107,8 @@ def open_markets(
         return
     if records:
         raise SwmError("Give either records or --corpus, not both.")
-    with ExitStack() as stack:
-        yield _InFile(corpus, stack)
+    with _InFile(corpus) as markets:
+        yield markets
 
 
 def named_states(corpus: Corpus, markets: Sequence[str | int], day: date | None) -> list[State]:
@@ -120,7 +123,8 @@ def read_markets(corpus: Location, search: str = "") -> "pd.DataFrame":
         markets = _InCorpus(opened)
         rows = [asdict(markets.by_id[market_id]) for market_id in markets.search(str(search))]
     for row in rows:
-        row |= {key: row[key] and timestamp(row[key]) for key in ("closed_at", "scheduled_end")}
+        times = "closed_at", "scheduled_end", "settled_at"
+        row |= {key: row[key] and timestamp(row[key]) for key in times}
     return as_frame(rows, [field.name for field in fields(Market)])
 
 
@@ -178,7 +182,10 @@ class _InRecords(Markets):
 
 
 class _InCorpus(Markets):
-    """Gives the transitions that `swm build` would write with --days every and --days latest."""
+    """Gives the transitions that `swm build` would write with --days every and --days latest.
+
+    The latest starts from any price that has come since the last close.
+    """
 
     def __init__(self, corpus: Corpus) -> None:
         self._corpus = corpus
@@ -204,30 +211,36 @@ class _InCorpus(Markets):
 
     def state(self, market_id: str, day: date | None) -> State:
         market = self.by_id[market_id]
-        stored = self._corpus.prices(market_id)
-        if not (closes := daily_closes(stored)):
-            raise SwmError("This market has no daily price. Choose another.", field="market")
-        wanted, prices = day or day_of(closes[-1].t), traded(stored, market.platform)
         now = midnight(day) + DAY - 1 if day else math.inf
-        closes = recent_closes(known_prices(self._corpus, market, now).items(), Selection())
-        if not closes or day_of(closes[-1].t) != wanted:
-            nearest = closes[-1:] or daily_closes(prices.items())[:1]
+        stored = self._corpus.prices(market_id)
+        if day:
+            closes = recent_closes(known_prices(self._corpus, market, now).items(), Selection())
+        else:
+            closes = current_history(self._corpus, market)
+        if not (stored or closes):
+            raise SwmError("This market has no price yet. Choose another.", field="market")
+        # A state that ended before a payout would look like that of a market still in doubt.
+        wanted = day or day_of((daily_closes(stored) or closes)[-1].t)
+        if not closes or day_of(closes[-1].t) < wanted:
+            nearest = closes[-1:] or daily_closes(known_prices(self._corpus, market).items())[:1]
             raise SwmError(
                 f"This market has no price on {wanted}, or only a placeholder or its payout."
                 + "".join(f" Try {day_of(close.t)}." for close in nearest),
                 field="date",
             )
-        rules_at = closes[-1].t if stored[-1][0] > now else math.inf
+        rules_at = math.inf if self._corpus.prices(market_id, now) == stored else closes[-1].t
         return state_of(self._corpus.as_known_at(market, rules_at), closes)
 
     def _days(self, market_id: str, latest: BuildSettings) -> dict[date, SelectedDay]:
         market, every = self.by_id[market_id], latest.model_copy(update={"days": "every"})
         # A young market's latest day is offered too, with the history that it has.
-        prices = traded(self._corpus.prices(market_id), market.platform)
-        known = len(recent_closes(prices.items(), latest))
+        known = len(recent_closes(known_prices(self._corpus, market).items(), latest))
         latest = latest.model_copy(update={"window": max(known, 1)})
-        days = (select_days(self._corpus, market, each, Counter()) for each in (latest, every))
-        return {day_of(day.t): day for some in days for day in some}
+        days = select_days(self._corpus, market, latest, Counter())
+        if days and (history := current_history(self._corpus, market)):
+            days = [days[0]._replace(history=history, t=history[-1].t + DAY)]
+        days += select_days(self._corpus, market, every, Counter())
+        return {day_of(day.t): day for day in days}
 
     @cached_property
     def _index(self) -> NewsIndex:
@@ -237,10 +250,17 @@ class _InCorpus(Markets):
 class _InFile(_InCorpus):
     """A corpus that another command may update, or replace, while it is open."""
 
-    def __init__(self, file: Location, stack: ExitStack, opened: Corpus | None = None) -> None:
-        self._file, self._stack = file, stack
+    def __init__(self, file: Location, opened: tuple[Corpus, ExitStack] | None = None) -> None:
+        self._file = file
         self._seen = self._stamp()
-        super().__init__(opened or stack.enter_context(open_corpus(file, read_only=True)))
+        corpus, self._stack = opened or _open_while_used(file)
+        super().__init__(corpus)
+
+    def __enter__(self) -> Markets:
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        self._stack.__exit__(*error)
 
     def refreshed(self) -> Markets:
         if (stamp := self._stamp()) in (self._seen, ()):
@@ -250,7 +270,11 @@ class _InFile(_InCorpus):
             stamp[0] == self._seen[0]
             and self.corpus.db.execute("PRAGMA database_list").fetchone()[2]
         )
-        return _InFile(self._file, self._stack, self.corpus if is_live else None)
+        # This changes in place, or whoever holds it would keep a replaced file open.
+        self.__dict__ = vars(_InFile(self._file, (self.corpus, self._stack) if is_live else None))
+        if not is_live:
+            gc.collect()  # A snapshot refers to itself, so nothing else would free the old corpus.
+        return self
 
     def _stamp(self) -> tuple[int, ...]:
         try:
@@ -258,3 +282,11 @@ class _InFile(_InCorpus):
         except OSError:
             return ()
         return found.st_ino, found.st_mtime_ns, found.st_size
+
+
+def _open_while_used(file: Location) -> tuple[Corpus, ExitStack]:
+    """Closes the corpus once nothing refers to it, since another thread may still be reading."""
+    stack = ExitStack()
+    corpus = stack.enter_context(open_corpus(file, read_only=True))
+    weakref.finalize(corpus, stack.close)
+    return corpus, stack

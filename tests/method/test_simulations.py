@@ -139,7 +139,7 @@ def test_a_what_if_takes_its_state_from_a_corpus(swm, server, corpus):
 
 
 def test_a_state_never_silently_ends_before_a_payout(corpus):
-    fill(corpus, daily([0.05, 0.5, 0.52, 0.85, 0.9995]))
+    fill(corpus, daily([0.05, 0.5, 0.52, 0.85, 1]))
     assert [x.p for x in read_state(corpus, "m1", date(2026, 1, 3)).history] == [0.05, 0.5, 0.52]
     with pytest.raises(SwmError, match="its payout"):  # Only a later price shows that it was none.
         read_state(corpus, "m1", date(2026, 1, 2))

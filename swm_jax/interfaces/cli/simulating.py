@@ -54,7 +54,7 @@ def simulate(
     ] = None,
     date: Annotated[
         date | None,
-        day_option("The last price's day, in UTC. By default today, or the corpus's latest."),
+        day_option("The last price's day, in UTC. By default today, or a market's latest price."),
     ] = None,
     days: Annotated[
         int | None, Option(min=1, max=60, help="Follow the price and its range for so many days.")

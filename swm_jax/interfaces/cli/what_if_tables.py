@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from swm_jax.support.tables import Table
 from swm_jax.support.text import plain
-from swm_jax.support.times import day_of
+from swm_jax.support.times import DAY, HOUR, day_of, iso_time
 
 if TYPE_CHECKING:
     from swm_jax.inference.across import Impacts
@@ -42,7 +42,7 @@ def print_simulations(
         }
         for s in simulations
     ]
-    title = f"{state.question} (at {state.last.p:.3f} on {day_of(state.last.t)})"
+    title = f"{state.question} (at {state.last.p:.3f} on {_when(state)})"
     Table(title, rows, formats=_FORMATS).show()
     _print_reasons((s.label, s.reason) for s in simulations)
     unweighed = any(s.weight is None for s in simulations)
@@ -73,7 +73,8 @@ def print_rollouts(rollouts: Sequence["Rollout"]) -> None:
             if path is not quiet
             for step, without in zip(path, quiet, strict=True)
         ]
-        title = f"{rollout.state.question} (from {rollout.state.last.p:.3f})"
+        state = rollout.state
+        title = f"{state.question} (from {state.last.p:.3f} on {_when(state)})"
         Table(title, rows, formats=_FORMATS).show()
         _print_reasons((step.label, step.reason) for step in steps)
     print("Each day starts from the model's own price for the day before, so errors add up.")
@@ -86,10 +87,13 @@ def print_impacts(result: "Impacts") -> None:
     for name in dict.fromkeys(x.name for x in result.impacts):
         own = [x for x in result.impacts if x.name == name]
         moving = [x for x in own if x.read or abs(x.move) >= LEAST_MOVE]
+        newest = max(own, key=lambda x: x.state.last.t)
+        are_mixed = any(newest.state.last.t - x.state.last.t > HOUR for x in moving)
         rows: list[dict[str, Any]] = [
             {
                 "Market": x.state.question,
                 "Now": x.state.last.p,
+                **({"As of": _when(x.state)} if are_mixed else {}),
                 "Expect": in_words(x.no_news[-1].price, x.path[-1].likely_price),
                 "Expected price": x.path[-1].likely_price,
                 "Alone": _alone(x.path[-1]) if x.read else "not read",
@@ -106,7 +110,7 @@ def print_impacts(result: "Impacts") -> None:
             for t in result.totals
             if t.name == name and t.markets > 1
         ]
-        days = f"from {day_of(own[0].state.last.t)} to {own[0].path[-1].day}"
+        days = f"from {_when(newest.state)} to {newest.path[-1].day}"
         Table(f"What if: {name} ({days})", rows, notes, _FORMATS).show(wrap_after=44)
         _print_reasons((x.state.question, step.reason) for x in own for step in x.path)
     _print_wrapped(
@@ -152,6 +156,12 @@ def _print_reasons(reasons: Iterable[tuple[str, str | None]]) -> None:
 
 def _print_wrapped(text: str) -> None:
     print(textwrap.fill(plain(text), WIDTH, subsequent_indent="  ", break_on_hyphens=False))
+
+
+def _when(state: "State") -> str:
+    """Returns the last price's day, with its time unless that is midnight."""
+    t = state.last.t
+    return f"{day_of(t)} at {iso_time(t)[11:16]} UTC" if t % DAY >= 60 else str(day_of(t))
 
 
 def _outlook(outlook: "Outlook | None") -> dict[str, Any]:
