@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 SHORTEST_KEY = 8  # Local servers take any word as a key, and hiding "x" would garble the log.
 _keys: set[str] = set()  # These are the keys that this process has read.
-CONNECT_SECONDS = 10
+CONNECT_SECONDS = 20  # When it is busy, GDELT is reported to take 12 seconds to connect.
 MAX_BACKOFF_SECONDS = 60
 MAX_RETRY_AFTER_SECONDS = 900  # A longer wait means that a quota is spent, so the run stops.
 
@@ -42,10 +42,14 @@ def read_key(variable: str) -> str:
             "The key holds a space, a line break or a character outside ASCII. Copy it again.",
             field=variable,
         )
+    hide_in_logs(key)
+    return key
+
+
+def hide_in_logs(key: str) -> None:
     if len(key) >= SHORTEST_KEY:
         _keys.add(key)
         _keep_keys_out_of_logs()
-    return key
 
 
 @cache
@@ -142,6 +146,11 @@ class Unreachable(Transient):
     """No connection could be made."""
 
 
+class _Session(requests.Session):
+    def get_redirect_target(self, resp: requests.Response) -> None:
+        """`requests` prepares a redirect even if it is not to follow it, and fails on a bad one."""
+
+
 class Http:
     """Many threads may use one `Http`. They share its rate limit and its pauses."""
 
@@ -196,7 +205,7 @@ class Http:
         """Returns this thread's session for the server, which keeps its connection open."""
         sessions, server = vars(self._thread), urlsplit(url).netloc
         if server not in sessions:
-            session = sessions[server] = requests.Session()
+            session = sessions[server] = _Session()
             session.headers.update(self._secret_headers)
             # Read the proxy settings only once. Otherwise `requests` spends a quarter of each
             # request's time on the environment, and lets a .netrc file replace the key.

@@ -11,19 +11,30 @@ from typing import Any
 from urllib.parse import urljoin
 
 import feedparser
+from requests.utils import requote_uri
+from urllib3.util import Url
 
 from swm_jax.corpus.importing.cells import read_time
 from swm_jax.corpus.news_cleaning import as_published, without_html
+from swm_jax.corpus.sources.feed_tokens import tokens_in, without_tokens
 from swm_jax.corpus.sources.service import Connection, Outcome, Service
 from swm_jax.corpus.store import Corpus
 from swm_jax.method.types import NewsItem
 from swm_jax.support.errors import SwmError
-from swm_jax.support.http import Failure, Rejected, shown, web_address
+from swm_jax.support.http import Failure, Rejected, hide_in_logs, web_address
 from swm_jax.support.progress import progress
 from swm_jax.support.times import parse_published
 
 PER_MINUTE = 60
 MAX_REDIRECTS, MAX_ITEMS = 5, 20_000
+
+# Many feeds write the month in their own language. These are the short forms in Portuguese,
+# Spanish, French, Italian, German and Dutch, each after the English one.
+_LOCAL_MONTHS = """
+jan ene janv gen; feb fev fév févr; mar mars mär märz mrz mrt; apr abr avr; may mai mag mei;
+jun juin giu juni; jul juil lug juli; aug ago aoû août; sep set; oct out ott okt; dec dez dic déc
+"""
+_MONTHS = {name: names[0] for names in map(str.split, _LOCAL_MONTHS.split(";")) for name in names}
 
 
 def collect_feeds(
@@ -45,16 +56,17 @@ def collect_feeds(
     service = Service(urls[0], PER_MINUTE, replace(connection, base_url=None), many_hosts=True)
     outcome = Outcome()
     with progress("Reading feeds", len(urls)) as advance:
-        for address in filter(None, addresses):
+        for place, address in enumerate(filter(None, addresses), start=1):
             try:
-                feed = _feed(service, address.url)
-            except Failure as failure:
-                # A `Rejected` never stops the run, and the other feeds may well be working.
-                outcome.failed(Rejected(f"{failure.reason} from {shown(address)}"), shown(address))
-            else:
+                feed, tokens = _feed(service, address)
                 items = _items(feed, start or date.min, end or date.max, outcome.counts)
-                added = corpus.add_news(items)
+                added = corpus.add_news([without_tokens(item, tokens) for item in items])
                 outcome.counts.update({"feeds": 1, "new items": added})
+            except Failure as failure:
+                # Only the host is named, because any other part of the address may be a secret.
+                name = f"{address.host} (feed {place})" if urls[1:] else f"{address.host}"
+                # A `Rejected` never stops the run, and the other feeds may well be working.
+                outcome.failed(Rejected(f"{failure.reason} from {name}"), name)
             advance()
     return outcome
 
@@ -67,17 +79,25 @@ def feed_items(body: bytes, counts: Counter[str]) -> list[NewsItem]:
         raise SwmError(f"Cannot read this as an RSS or Atom feed: it has {failure}.") from None
 
 
-def _feed(service: Service, url: str) -> Any:
-    for _ in range(1 + MAX_REDIRECTS):
-        reply = service.fetch(url, lambda reply: reply)
+def _feed(service: Service, address: Url) -> tuple[Any, list[str]]:
+    """Returns the feed, and the tokens in its address and in those that it redirects to."""
+    visited = [address]
+    while len(visited) <= 1 + MAX_REDIRECTS:
+        url = visited[-1].url
+        hide_in_logs(requote_uri(visited[-1].request_uri))
+        try:
+            reply = service.fetch(url, lambda reply: reply)
+        except SwmError as error:  # This would stop the run, but it concerns only one feed.
+            raise Failure(f'"{error.message}"') from None
         if reply.status < 300:
-            break
-        if not (target := web_address(urljoin(url, reply.headers.get("Location", "")))):
+            return _parsed(reply.body, reply.headers.get("Content-Type")), tokens_in(visited)
+        target = None
+        with suppress(ValueError):
+            target = web_address(urljoin(url, reply.headers.get("Location", "")))
+        if not target:
             raise Failure("a redirect to something that is not a web address")
-        url = target.url
-    else:
-        raise Failure(f"over {MAX_REDIRECTS} redirects")
-    return _parsed(reply.body, reply.headers.get("Content-Type"))
+        visited.append(target)
+    raise Failure(f"over {MAX_REDIRECTS} redirects")
 
 
 def _parsed(body: bytes, content_type: str | None = None) -> Any:
@@ -87,11 +107,14 @@ def _parsed(body: bytes, content_type: str | None = None) -> Any:
     headers = {"content-type": content_type or "application/xml"}
     feed = feedparser.parse(io.BytesIO(body), response_headers=headers)
     if not feed.get("version"):
-        raise Failure("a reply that is not a feed")
+        raise Failure("text that is not a feed")
     return feed
 
 
 def _items(feed: Any, start: date, end: date, counts: Counter[str]) -> Iterator[NewsItem]:
+    if feed.entries and not any(_published(entry, False) for entry in feed.entries):
+        first = next((text for entry in feed.entries for text in _times(entry)), None)
+        raise Failure(f"unreadable dates such as {first[:40]!r}" if first else "no dated items")
     for entry in feed.entries:
         publisher = entry.get("source", {}).get("title")
         title, description = _text(entry, "title"), _text(entry, "summary")
@@ -101,7 +124,8 @@ def _items(feed: Any, start: date, end: date, counts: Counter[str]) -> Iterator[
             title, description = title.removesuffix(f" - {publisher}"), ""
         published = _published(entry, from_google)
         if not published:
-            counts["items dropped as undated"] += 1
+            why = "their dates are unreadable" if _times(entry) else "undated"
+            counts[f"items dropped as {why}"] += 1
         elif not start <= date.fromisoformat(published[:10]) <= end:
             counts["items dropped as outside the dates"] += 1
         elif not title + description:
@@ -122,8 +146,11 @@ def _published(entry: Any, from_google: bool) -> str | None:
     If a time has no clear zone, only its date is kept.
     """
     times = []
-    for text in filter(None, (dict.get(entry, name) for name in ("published", "updated"))):
+    for text in _times(entry):
         with suppress(SwmError):
+            # Drop the weekday, in any language, and put the month into English.
+            if day := re.fullmatch(r"(?:[^\W\d]+\.?,? )?(\d\d?) ([^\W\d]+)\.? (.*)", text):
+                text = f"{day[1]} {_MONTHS.get(day[2].lower(), day[2])} {day[3]}"
             # Remove abbreviations such as CST and BST, which each stand for several time zones.
             text = re.sub(r"(?<=\d) (?!GMT|UTC|[EMP][SD]T)[A-Z]{2,3}T$", "", text)
             moment = read_time(text)
@@ -131,6 +158,10 @@ def _published(entry: Any, from_google: bool) -> str | None:
                 moment = moment.date()
             times.append(as_published(moment, from_google))
     return max(times, key=parse_published, default=None)
+
+
+def _times(entry: Any) -> list[str]:
+    return [text for name in ("published", "updated") if (text := dict.get(entry, name))]
 
 
 def _text(entry: Any, name: str) -> str:

@@ -58,13 +58,16 @@ class Service:
         connection: Connection,
         key: str = "",
         many_hosts: bool = False,
+        pause: float = 0,
     ) -> None:
+        """`pause` is the least wait, in seconds, after the service asks us to slow down."""
         if not (address := web_address(connection.base_url or url)):
             raise SwmError(
                 "Give an address that starts with http:// or https://, with no password.",
                 field="--base-url",
             )
         self._url, self.address, self._key = address, shown(address), key
+        self._many_hosts, self._pause = many_hosts, pause
         rate = per_minute if connection.per_minute is None else connection.per_minute
         policy = HttpPolicy(connection.timeout, connection.retries, rate, max_bytes=MAX_REPLY_BYTES)
         headers = {"User-Agent": "swm_jax"} | ({"X-Api-Key": key} if key else {})
@@ -143,10 +146,13 @@ class Service:
                 "The service is not available in your country (status 451).", file=self.address
             )
         if reply.status in (408, 429) or reply.status >= 500:
-            return Transient(f"status {reply.status}", self._quote(reply), reply.retry_after)
+            wait = max(reply.retry_after or 0, self._pause if reply.status == 429 else 0)
+            return Transient(f"status {reply.status}", self._quote(reply), wait)
         return Refused(reply.status, self._quote(reply))
 
     def _quote(self, reply: Reply) -> str:
+        if self._many_hosts:  # An error page may repeat a feed's address, which may be a secret.
+            return ""
         return plain(without_key(reply.body.decode(errors="replace"), self._key)[:200])
 
 
