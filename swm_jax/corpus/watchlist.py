@@ -15,7 +15,9 @@ from swm_jax.support.http import web_address
 MAX_ENTRIES = 2000
 EVENT = "event:"  # Polymarket numbers its markets and its events alike, so this tells them apart.
 
-_EXCHANGE = re.compile(r"(?i)(https?://)?([\w-]+\.)*(?P<name>polymarket|kalshi)\.com([/?#]|$)")
+_EXCHANGE = re.compile(
+    r"(?i)(https?://)?([\w-]+\.)*(?P<name>polymarket\.(com|us)|kalshi\.com)([/?#]|$)"
+)
 
 
 class Watched(NamedTuple):
@@ -27,17 +29,22 @@ class Watched(NamedTuple):
     def of(cls, text: str, line: int = 0) -> "Watched":
         is_one = len((text := re.sub(rf"(?i)^{EVENT}\s*", EVENT, text)).split()) == 1
         if is_one and (exchange := _EXCHANGE.match(text)):
+            if exchange["name"].lower() == "polymarket.us":
+                raise SwmError(
+                    "Polymarket US is unsupported, because it is a separate exchange. Give a page "
+                    "of polymarket.com or kalshi.com."
+                )
             # What follows the path only tracks who shared the link, unless it picks one market.
             page = re.split("[?#]", text[exchange.start("name") :])[0].rstrip("/")
             if page.count("/") < 2:
                 raise SwmError("This is no market's page. Copy the address of one.")
-            if exchange["name"].lower() == "polymarket":
+            if exchange["name"].lower() == "polymarket.com":
                 return cls("polymarket", page, line)
             picked = re.search(r"[?&](op_market_ticker=[^&#]+)", text)
             return cls("kalshi", f"{page}?{picked[1]}" if picked else page, line)
         if is_one and "://" in text and web_address(text):
             return cls("feed", text, line)
-        if re.search(r"[\s/,;]", text):
+        if re.search(r"[\s/,;]|\?.*=", text):
             raise SwmError(
                 "Write one thing on each line: the address of a Polymarket or Kalshi page, a "
                 "market's or an event's id, or a feed's address that starts with http:// or "

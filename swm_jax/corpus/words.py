@@ -4,7 +4,6 @@ The stop words are English only.
 """
 
 import re
-from itertools import groupby
 
 _GRAMMAR = """
 a about above after again against all also an and another any are as at be because been before being
@@ -65,16 +64,3 @@ def keywords(question: str) -> list[str]:
     """Returns the question's distinct keywords, or all of its words if it has no keyword."""
     everything = words(question)
     return list(dict.fromkeys(filter(is_keyword, everything))) or everything
-
-
-def search_terms(question: str) -> list[list[str]]:
-    """Returns the question's names, and its other keywords. An article should have one of each."""
-    tokens = re.findall(r"[^\W_]+|\S", question)
-    runs = groupby(tokens, lambda word: word[0].isupper() and is_keyword(word))
-    names = list(dict.fromkeys(" ".join(run) for is_name, run in runs if is_name))
-    rest = [word for word in keywords(question) if not word[0].isupper() and len(word) > 1]
-    # With only one kind of term, require the first keyword and any one of the others.
-    if not names or not rest:
-        terms = [word for word in keywords(question) if len(word) > 1] or keywords(question)
-        names, rest = terms[:1], terms[1:]
-    return [terms for terms in (names, rest) if terms]

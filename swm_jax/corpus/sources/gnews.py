@@ -4,14 +4,15 @@ import re
 import time
 from collections import Counter
 from collections.abc import Iterator
+from itertools import filterfalse
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
 from swm_jax.corpus.selection import Selection, select_days
 from swm_jax.corpus.sources.service import KEPT, Connection, Outcome, Refused, Service
+from swm_jax.corpus.sources.terms import is_name, public, search_terms
 from swm_jax.corpus.store import GROWING, Corpus, Search, Window
-from swm_jax.corpus.words import search_terms
 from swm_jax.method.types import NewsItem
 from swm_jax.support.errors import SwmError
 from swm_jax.support.http import Failure, Rejected, read_key
@@ -55,7 +56,11 @@ def search_query(question: str) -> str:
 
     Each term is quoted, so that GNews cannot take it for an operator.
     """
-    groups = [[term[:90] for term in terms[:20]] for terms in search_terms(question)]
+    terms = [term[:90] for term in search_terms(question)]
+    names, rest = list(filter(is_name, terms)), list(filterfalse(is_name, terms))
+    if not names or not rest:  # With one kind of term, require the first and any one of the others.
+        names, rest = terms[:1], terms[1:]
+    groups = [group[:20] for group in (names, rest) if group]
     while True:
         query = " AND ".join("(" + " OR ".join(f'"{term}"' for term in g) + ")" for g in groups)
         if len(query) <= MAX_QUERY:
@@ -63,7 +68,9 @@ def search_query(question: str) -> str:
         max(groups, key=len).pop()
 
 
-def plan_searches(corpus: Corpus, selection: Selection) -> list[PlannedSearch]:
+def plan_searches(
+    corpus: Corpus, selection: Selection, search_private: bool = False
+) -> list[PlannedSearch]:
     """Returns the searches that are not yet done.
 
     Those with the fewest tries come first, so that one failing window cannot use up the quota every
@@ -74,13 +81,15 @@ def plan_searches(corpus: Corpus, selection: Selection) -> list[PlannedSearch]:
     jobs = []
     left_out: Counter[str] = Counter()
     needed = 0
-    for market in corpus.markets():
+    for market in (markets := public(corpus.markets(), search_private)):
         searches, query = corpus.searches(market.market_id), search_query(market.question)
         for day in select_days(corpus, market, selection, left_out) if query else ():
             needed += 1
             pending, tries = searches.get(day.search, Search("not yet asked", 0))
             if pending and day.news.start < day.news.end:
                 jobs.append(PlannedSearch(tries, market.market_id, query, day.news, day.search))
+    if not markets and corpus.markets():
+        raise SwmError("Every question may be private. To search even so, add --search-private.")
     if not needed:
         raise SwmError(
             "No market has a day that needs news. Collect prices first, or widen --start and --end."
@@ -94,11 +103,12 @@ def collect_gnews(
     connection: Connection,
     articles: int = 30,
     language: str = "en",
+    search_private: bool = False,
 ) -> Outcome:
     if not (key := read_key(KEY)) and not connection.base_url:
         raise SwmError("Set this environment variable to your API key from gnews.io.", field=KEY)
     service, outcome = Service(*API, connection, key), Outcome()
-    jobs = plan_searches(corpus, selection)
+    jobs = plan_searches(corpus, selection, search_private)
     # Record every search as pending first, so that a build knows what a stopped run left undone.
     with corpus.transaction():
         for job in jobs:

@@ -11,10 +11,12 @@ from typing import NamedTuple
 from swm_jax.corpus.selection import NEWS_DAYS
 from swm_jax.corpus.sources import gdelt
 from swm_jax.corpus.sources.exchange import Choice, Exchange, collect_markets, last_part
+from swm_jax.corpus.sources.gdelt_queries import queries_for
 from swm_jax.corpus.sources.kalshi import Kalshi
 from swm_jax.corpus.sources.polymarket import Polymarket
 from swm_jax.corpus.sources.rss import collect_feeds
 from swm_jax.corpus.sources.service import Connection, Outcome
+from swm_jax.corpus.sources.terms import EXCHANGES, public
 from swm_jax.corpus.store import Corpus, Market, Window, corpus_in_memory
 from swm_jax.corpus.watchlist import EVENT, Watched, markets_of
 from swm_jax.support.errors import SwmError
@@ -31,7 +33,10 @@ class Update(NamedTuple):
 
 
 def collect_watchlist(
-    corpus: Corpus, entries: Sequence[Watched], connections: Mapping[str, Connection]
+    corpus: Corpus,
+    entries: Sequence[Watched],
+    connections: Mapping[str, Connection],
+    search_private: bool = False,
 ) -> Update:
     """`connections` has one for each of "polymarket", "kalshi", "feed" and "gdelt"."""
     update = Update(Counter(), {})
@@ -52,8 +57,10 @@ def collect_watchlist(
             partial(collect_feeds, corpus, [feed.name], connections["feed"]),
         )
     markets = [m for some in markets_of(corpus, entries).values() for m in some if not m.closed_at]
-    if queries := gdelt.queries_for(markets):
+    if queries := queries_for(public(markets, search_private)):
         _noted(corpus, update, gdelt.NAME, partial(_search, corpus, queries, connections["gdelt"]))
+    elif corpus.fetches(now := int(time.time())).get(gdelt.NAME):
+        corpus.note_fetch(gdelt.NAME, now, None)  # Otherwise every brief would repeat an old fault.
     return update
 
 
@@ -96,7 +103,7 @@ def _exchange(entry: Watched, known: Sequence[Market]) -> str | None:
     if entry.kind != "id":
         return entry.kind
     if known:
-        return known[0].platform if known[0].platform in ("polymarket", "kalshi") else None
+        return known[0].platform if known[0].platform in EXCHANGES else None
     return "kalshi" if entry.name.removeprefix(EVENT).isupper() else "polymarket"
 
 

@@ -43,12 +43,21 @@ Retries = Annotated[int, Option(min=0, help="How many times to retry a request t
 OpenFrom = Annotated[date | None, day_option("Take markets that were open on or after this day.")]
 OpenUntil = Annotated[date | None, day_option("Take markets that were open on or before this day.")]
 Limit = Annotated[int | None, Option(min=1, help="Stop after this many markets.")]
+SearchPrivate = Annotated[
+    bool,
+    Option(
+        "--search-private",
+        help="Also search for markets whose platform is not Polymarket or Kalshi. This sends the "
+        "words of their questions to the search service.",
+    ),
+]
 
 
 @app.command()
 def watchlist(
     file: Annotated[Path, Argument(help="A text file with a market, event or feed on each line.")],
     corpus: CorpusFile,
+    search_private: SearchPrivate = False,
     base_url: Annotated[
         str | None, Option(metavar="URL", help="Use this address in place of every service's own.")
     ] = None,
@@ -75,7 +84,7 @@ def watchlist(
     urls = {"polymarket": polymarket_url, "kalshi": kalshi_url, "gdelt": gdelt_url, "feed": None}
     connections = {name: Connection(url or base_url, rate, retries) for name, url in urls.items()}
     with open_corpus(corpus, create=True) as opened:
-        update = collect_watchlist(opened, entries, connections)
+        update = collect_watchlist(opened, entries, connections, search_private)
     if +update.counts or not update.faults:
         _report(Outcome(update.counts))
     if update.counts["searches of GDELT"]:
@@ -158,6 +167,7 @@ def gnews(
     dry_run: Annotated[
         bool, Option("--dry-run", help="Show the queries, and send nothing.")
     ] = False,
+    search_private: SearchPrivate = False,
     days: data.Days = "jumps",
     news_cutoff: NewsCutoff = "target",
     start: data.Start = None,
@@ -190,12 +200,11 @@ def gnews(
         selection = Selection.model_validate(chosen | sizes)
     with open_corpus(corpus) as opened:
         if not dry_run:
+            connection = Connection(base_url, rate, retries)
             return _report(
-                collect_gnews(
-                    opened, selection, Connection(base_url, rate, retries), articles, language
-                )
+                collect_gnews(opened, selection, connection, articles, language, search_private)
             )
-        jobs = plan_searches(opened, selection)
+        jobs = plan_searches(opened, selection, search_private)
     for query, count in Counter(job.query for job in jobs).most_common():
         print(f"{count:6,}  {query}")
     print(f"Windows to search: {len(jobs):,}. Each takes one request for every page of articles.")

@@ -1,3 +1,4 @@
+import json
 import time
 
 import pytest
@@ -7,7 +8,7 @@ from swm_jax.corpus.sources.gnews import plan_searches, search_query
 from swm_jax.corpus.store import open_corpus
 from swm_jax.support.times import iso_time
 from tests.corpora import daily, fill, news_in, recorded
-from tests.helpers import DAY, T0, needs_shared, read_lines
+from tests.helpers import DAY, T0, needs_shared
 from tests.web_server import Response
 
 EVERY = ("--days", "every", "--window", 2)
@@ -17,7 +18,7 @@ KEY = "k3y-0f-the-us3r"
 @pytest.fixture(autouse=True)
 def three_days(corpus, monkeypatch):
     monkeypatch.setenv("GNEWS_API_KEY", KEY)
-    fill(corpus, daily([0.4, 0.41, 0.42, 0.43, 0.44]))
+    fill(corpus, daily([0.4, 0.41, 0.42, 0.43, 0.44]), platform="polymarket")
 
 
 def article(title, published):
@@ -37,7 +38,9 @@ def pending(corpus):
     ("question", "query"),
     [
         ("Will the Ashholt Bridge open by May 5?", '("Ashholt Bridge") AND ("open")'),
-        ('Fed "cuts" OR hikes: (AT&T)', '("Fed" OR "OR" OR "AT" OR "T") AND ("cuts" OR "hikes")'),
+        ('Fed "cuts" OR hikes: (AT&T)', '("Fed" OR "OR" OR "AT&T") AND ("cuts" OR "hikes")'),
+        ("Will Orucoin hit $10,000 or 4.5%?", '("Orucoin") AND ("hit")'),
+        ("[Single Market] Will Ada J. Oru visit the U.K.?", '("Ada Oru" OR "UK") AND ("visit")'),
         ("will rates fall sharply", '("rates") AND ("fall" OR "sharply")'),
     ],
 )
@@ -58,6 +61,27 @@ def test_it_asks_once_for_each_window_that_a_build_needs(web, collect, corpus):
     assert [(r.body["from"], r.body["to"]) for r in web.requests] == windows
     assert "nothing left" in collect("gnews", *EVERY)
     assert len(web.requests) == len(news_in(corpus)) == 3
+
+
+def test_a_private_question_is_sent_only_when_asked(web, collect, corpus, own_log):
+    fill(corpus, daily([0.4] * 5), market="m2", question="Will Acme acquire Globex?")
+    web.routes["/search"] = one_story
+    collect("gnews", *EVERY)
+    assert {request.body["q"] for request in web.requests} == {
+        '("Ashholt") AND ("bridge" OR "open")'
+    }
+    assert "search for news: 1. " in own_log.text
+    assert "--search-private" in own_log.text
+    collect("gnews", *EVERY, "--search-private")
+    assert "Acme" in web.requests[-1].body["q"]
+
+
+def test_a_corpus_of_private_questions_says_how_to_search(swm, web, tmp_path):
+    private = fill(tmp_path / "private.db", daily([0.4] * 5))
+    command = ["collect", "gnews", "--corpus", private, "--base-url", web.url, *EVERY]
+    assert "add --search-private" in swm(*command, code=2)
+    assert "Windows to search: 3" in swm(*command, "--dry-run", "--search-private")
+    assert not web.requests
 
 
 def test_the_key_goes_only_in_its_header(web, collect, corpus):
@@ -94,10 +118,9 @@ def test_a_refused_or_cut_window_is_never_no_news(web, collect, swm, corpus, tmp
     web.routes["/search"] = lambda asked: reply if "01-03T23" in asked["to"] else nothing
     assert "Pending" in collect("gnews", *EVERY, code=1)
     assert pending(corpus) == 1
-    assert "Left out: 1 days whose news" in swm(
-        "build", "--corpus", corpus, "--out", tmp_path, *EVERY
-    )
-    assert [r["target"]["p"] for r in read_lines(tmp_path / "test.jsonl")] == [0.42, 0.44]
+    swm("build", "--corpus", corpus, "--out", tmp_path, *EVERY)
+    caveats = json.loads((tmp_path / "manifest.json").read_text())["caveats"]
+    assert [count for caveat, count in caveats.items() if "collect gnews" in caveat] == [3]
 
 
 def test_pages_follow_the_size_that_the_plan_allows(web, collect, corpus):
@@ -137,7 +160,13 @@ def test_the_latest_windows_take_turns_at_a_small_quota(
     web, collect, swm, corpus, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(time, "time", lambda: T0 + 4.25 * DAY)
-    fill(corpus, daily([0.4] * 5), market="m2", question="Will the Elmby tunnel open?")
+    fill(
+        corpus,
+        daily([0.4] * 5),
+        market="m2",
+        question="Will the Elmby tunnel open?",
+        platform="kalshi",
+    )
     web.routes["/search"] = Response(b"", 403)
     for left_out in (True, False):
         web.script = [Response({"totalArticles": 0, "articles": []})]
@@ -148,7 +177,7 @@ def test_the_latest_windows_take_turns_at_a_small_quota(
 
 @needs_shared
 def test_recorded_articles(web, collect, corpus):
-    fill(corpus, daily([0.4, 0.5, 0.6], start=1710547200), market="march")
+    fill(corpus, daily([0.4, 0.5, 0.6], start=1710547200), market="march", platform="kalshi")
     web.routes["/search"] = recorded("gnews_articles_2024")
     collect("gnews", *EVERY, "--end", "2024-12-31", "--articles", 3)
     assert [(item.source, item.published_at[11:]) for item in news_in(corpus)] == [

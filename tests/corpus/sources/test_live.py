@@ -25,10 +25,17 @@ def test_a_feed(swm, corpus):
     assert news_in(corpus)
 
 
+def test_gdelt(swm, corpus, tmp_path):
+    fill(corpus, daily([0.4, 0.5]), question="Will the Fed cut rates?")
+    (watchlist := tmp_path / "watchlist.txt").write_text("m1")
+    swm("collect", "watchlist", watchlist, "--corpus", corpus, "--search-private")
+    assert news_in(corpus)
+
+
 @pytest.mark.skipif(not KEY, reason="needs GNEWS_API_KEY")
 def test_gnews(swm, corpus, monkeypatch):
     monkeypatch.setenv("GNEWS_API_KEY", KEY)
     start = int((datetime.now(UTC) - timedelta(days=5)).timestamp())
-    fill(corpus, daily([0.4, 0.5], start), question="Will the Fed cut rates?")
+    fill(corpus, daily([0.4, 0.5], start), question="Will the Fed cut rates?", platform="kalshi")
     swm("collect", "gnews", "--corpus", corpus, "--days=every", "--window=1", "--articles=5")
     assert news_in(corpus)

@@ -1,120 +1,177 @@
 """From a file of addresses to a brief, against imitations of the exchanges and of GDELT."""
 
 import json
-import re
-import time
-from email.utils import formatdate
 
 import pytest
 
 from swm_jax import SwmError
 from swm_jax.corpus.sources import gdelt
-from swm_jax.corpus.store import Market
 from swm_jax.corpus.watchlist import read_watchlist
-from swm_jax.support.times import iso_time
 from tests.chat_server import weigher
-from tests.corpora import markets_in, news_in
-from tests.corpus.sources import test_kalshi as kalshi
-from tests.corpus.sources.test_polymarket import HISTORY, buckets, market
+from tests.corpora import daily, fill, markets_in, news_in
+from tests.exchange_servers import Clock, ExchangeServer
 from tests.helpers import DAY
+from tests.news_servers import FeedServer, GdeltServer
 from tests.web_server import Response
 
-MIDNIGHT = int(time.time() - 3600) // DAY * DAY
 ADDRESS = "https://polymarket.com/event/bridges/bridge-1?tid=17"
+TOWNS = "Ashholt", "Elmby", "Oakmere", "Yewford", "Firdale"
 
 
 @pytest.fixture
-def services(web):
-    kalshi.serve(web, [kalshi.market("E-26NOV-A")])
-    by_series = web.routes["/events"]
-    event = {"id": "77", "markets": [market(2), market(3)], "negRisk": True}
-    days = [{"end_period_ts": MIDNIGHT - i * DAY, "price": {"close": "0.30"}} for i in range(20)]
-    seen = re.sub("[-:]", "", iso_time(MIDNIGHT - 7200))
-    article = {
-        "title": "Good news : bridge \\ opens",
-        "seendate": seen,
-        "url": "https://a.example/1",
-    }
-    feed = f"""<rss version="2.0"><channel><title>Post</title><item><title>Rain falls</title>
-        <pubDate>{formatdate(MIDNIGHT - 60)}</pubDate></item></channel></rss>"""
-    web.routes |= {
-        "/markets/slug/bridge-1": market(1),
-        "/markets/1": market(1),
-        "/events": lambda q: (
-            by_series(q)
-            if "series_ticker" in q
-            else [event] * ("77" in q.values() or "bridges" in q.values())
-        ),
-        HISTORY: buckets(*[0.3] * 39, 0.45, start=MIDNIGHT - 20 * DAY),
-        kalshi.LIVE.format("E-26NOV-A"): {"candlesticks": days},
-        gdelt.PATH: json.dumps({"articles": [article]}).replace("\\\\", "\\").encode(),
-        "/feed": feed.encode(),
-    }
-    return web
+def clock(monkeypatch):
+    monkeypatch.setattr(gdelt, "PAUSE", 0)
+    return Clock(monkeypatch, "2026-11-10T07:00")
 
 
 @pytest.fixture
-def watchlist(services, tmp_path):
-    lines = [ADDRESS, "event:77  # Both bridges", "kalshi.com/markets/e/rain/e-26nov"]
-    (file := tmp_path / "watchlist.txt").write_text(
-        "\n".join([*lines, f"{services.url}/feed?key=secret"])
-    )
+def exchange(clock):
+    with ExchangeServer() as server:
+        event = server.polymarket.event("bridges")
+        event.market("bridge-1", "Will the Ashholt bridge open?", [0.3] * 19 + [0.45])
+        event = server.polymarket.event("mayor", exclusive=True)
+        for name in ("Ada Oru", "Ben Ito"):
+            event.market(name[:3].lower(), f"Will {name} be mayor of Elmby?", [0.48] * 20)
+        event = server.kalshi.event("KXFED-26DEC")
+        for level in "34":
+            event.market(f"T{level}", f"Will the Fed cut rates to {level}%?", [0.3] * 20)
+        yield server
+
+
+@pytest.fixture
+def search(clock):
+    with GdeltServer() as server:
+        server.add("Good news: Ashholt bridge may open", clock.now - 9 * 3600)
+        server.add("Oakmere bridge is shut", clock.now - 9 * 3600)
+        yield server
+
+
+@pytest.fixture
+def feed(clock):
+    with FeedServer() as server:
+        server.add("Rain falls", clock.now - 8 * 3600)
+        yield server
+
+
+@pytest.fixture
+def watchlist(exchange, feed, tmp_path):
+    mayor, fed = exchange.polymarket.events[1], exchange.kalshi.events[0]
+    lines = [ADDRESS, f"event:{mayor.id}  # Both names", fed.address, feed.address]
+    (file := tmp_path / "watchlist.txt").write_text("\n".join(lines))
     return file
 
 
-def test_a_brief_in_two_commands(swm, collect, services, watchlist, corpus, server):
-    assert gdelt.CREDIT in collect("watchlist", watchlist)
-    assert set(markets_in(corpus)) == {"1", "2", "3", "E-26NOV-A"}
-    assert [x.title for x in news_in(corpus)] == ["Good news: bridge \\ opens", "Rain falls"]
+@pytest.fixture
+def update(swm, exchange, search, watchlist, corpus):
+    def run(*flags, code=0):
+        urls = "--base-url", exchange.url, "--gdelt-url", search.url
+        quick = "--requests-per-minute=0", "--retries=0"
+        return swm(
+            "collect", "watchlist", watchlist, "--corpus", corpus, *urls, *quick, *flags, code=code
+        )
+
+    return run
+
+
+@pytest.fixture
+def brief(swm, server, watchlist, corpus):
     server.respond = weigher
-    models = "--models=llm:m", "--base-url", server.url
-    result = json.loads(
-        swm("brief", "--corpus", corpus, "--watchlist", watchlist, *models, "--json")
-    )
+    command = "brief", "--corpus", corpus, "--watchlist", watchlist, "--json"
+    return lambda: json.loads(swm(*command, "--models=llm:m", "--base-url", server.url))
+
+
+def test_a_brief_in_two_commands(update, brief, search, corpus):
+    assert gdelt.CREDIT in update()
+    assert (len(markets_in(corpus)), len(search.requests), search.complaints) == (5, 3, [])
+    assert [x.title for x in news_in(corpus)] == [
+        "Good news: Ashholt bridge may open",
+        "Rain falls",
+    ]
+    result = brief()
     first = result["markets"][0]
-    assert (len(result["markets"]), result["replayed"], first["change"]) == (4, False, 0.15)
-    assert (first["status"], first["news"][0]["url"]) == ("explained", "https://a.example/1")
+    assert (len(result["markets"]), result["replayed"], first["change"]) == (5, False, 0.15)
+    assert (first["status"], first["news"][0]["url"]) == ("explained", "https://news.example/1")
     assert gdelt.CREDIT in result["notes"]
-
-    asked = len(services.requests)
-    collect("watchlist", watchlist)
-    assert not {gdelt.PATH, HISTORY} & {request.path for request in services.requests[asked:]}
+    assert "Searches already up to date: 3." in update()
+    assert len(search.requests) == 3
 
 
-@pytest.mark.parametrize("reply", [Response(b"Slow down", 429), b"keyword too short"])
 def test_a_source_that_fails_leaves_the_rest(
-    swm, collect, services, watchlist, corpus, server, reply
+    update, brief, exchange, search, feed, corpus, own_log
 ):
-    good, services.routes[gdelt.PATH] = services.routes[gdelt.PATH], reply
-    del services.routes["/markets/slug/bridge-1"], services.routes["/feed"]
-    collect("watchlist", watchlist, code=1)
-    assert set(markets_in(corpus)) == {"2", "3", "E-26NOV-A"}
-    assert b"secret" not in corpus.read_bytes()
-    models = "--models=llm:m", "--base-url", server.url
-    text = " ".join(swm("brief", "--corpus", corpus, "--watchlist", watchlist, *models).split())
-    assert text.count("The last update from") == 3
-    assert "secret" not in text
-    services.routes[gdelt.PATH] = good
-    collect("watchlist", watchlist, code=1)
-    assert len(news_in(corpus)) == 1
+    search.throttled, feed.status = 3, 403
+    del exchange.polymarket.events[0]
+    output = update(code=1)
+    assert len(markets_in(corpus)) == 4
+    notes = str(brief()["warnings"])
+    assert notes.count("The last update from") == 3
+    assert "127.0.0.1 (line 4)" in notes
+    stored = b"".join(file.read_bytes() for file in corpus.parent.glob("corpus.db*"))
+    assert feed.TOKEN not in f"{output} {own_log.text} {notes} {stored}"
+    search.throttled, feed.status = 0, 200
+    update(code=1)
+    assert str(brief()["warnings"]).count("The last update from") == 1
 
 
-def test_an_address_needs_no_corpus(swm, services, server):
+def test_a_lasting_throttle_stops_the_searches(update, exchange, search, watchlist, own_log):
+    events = [exchange.polymarket.event(town) for town in TOWNS]
+    for town, event in zip(TOWNS, events, strict=True):
+        event.market(f"{town}-flood", f"Will {town} flood?", [0.3] * 3)
+    watchlist.write_text("\n".join(event.address for event in events))
+    search.throttled = 99
+    update(code=1)
+    assert len(search.requests) == 3
+    assert "keeps failing, with a request to slow down" in own_log.text
+
+
+def test_feeds_that_differ_only_in_their_query_fail_apart(
+    update, brief, web, feed, watchlist, own_log
+):
+    moved = Response(b"", 301, {"Location": feed.address})
+    web.routes["/rss"] = lambda asked: moved if asked["q"] == "good" else Response(b"", 403)
+    watchlist.write_text(f"{ADDRESS}\n{web.url}/rss?q=bad\n{web.url}/rss?q=good")
+    update(code=1)
+    assert "watchlist.txt, line 2: It failed with status 403" in own_log.text
+    assert "line 3" not in own_log.text
+    (note,) = (note for note in brief()["warnings"] if "failed" in note)
+    assert "127.0.0.1 (line 2)" in note
+
+
+def test_a_private_question_is_sent_only_when_asked(
+    update, brief, clock, exchange, search, watchlist, corpus, own_log
+):
+    prices = daily([0.4] * 20, clock.now // DAY * DAY - 19 * DAY)
+    fill(corpus, prices, question="Will Acme acquire Globex before the layoffs?")
+    watchlist.write_text("m1")
+    search.throttled = 1
+    update("--search-private", code=1)
+    assert "Globex" in search.queries[0]
+    update()
+    assert (len(search.requests), exchange.requests) == (1, [])
+    assert "add --search-private" in own_log.text
+    assert "GDELT failed" not in str(brief()["warnings"])
+
+
+def test_a_kalshi_link_that_picks_a_market_watches_only_that(update, exchange, watchlist, corpus):
+    picked = exchange.kalshi.events[0].markets
+    watchlist.write_text(f"{picked[0].address.replace('?', '?utm_source=x&')}&referral=y")
+    update()
+    assert list(markets_in(corpus)) == ["KXFED-26DEC-T3"]
+    watchlist.write_text("\n".join(market.address for market in picked))
+    assert len(read_watchlist(watchlist)) == 2
+
+
+def test_an_address_needs_no_corpus(swm, exchange, server):
     server.respond = weigher
-    command = ["simulate", "--news=Good news", "--exchange-url", services.url, "--json"]
+    command = ["simulate", "--news=Good news", "--exchange-url", exchange.url, "--json"]
     command += ["--models=llm:m", "--base-url", server.url, "--market"]
     (one,) = json.loads(swm(*command, ADDRESS))
-    assert (one["market_id"], one["before_price"]) == ("1", 0.45)
-    both = json.loads(swm(*command, "polymarket.com/event/bridges"))
+    assert (one["market_id"], one["before_price"]) == (exchange.polymarket.markets[0].id, 0.45)
+    both = json.loads(swm(*command, "polymarket.com/event/mayor"))
     assert 0.9 < sum(entry["price"] for entry in both) <= 1
     assert "No market or event is called 'x'" in swm(*command, "polymarket.com/event/x", code=2)
+    assert "Polymarket US is unsupported" in swm(*command, "https://polymarket.us/event/x", code=2)
     assert "or add --corpus" in swm(*command, "bridge", code=2)
-
-
-def test_gdelt_gets_one_plain_query_for_an_event():
-    markets = [Market(x, "e", f'Will Oru name {x} as "Fed" chair (OR so)?') for x in ("Ada", "Ben")]
-    assert gdelt.queries_for(markets) == ['("Oru" OR "Fed") ("name" OR "chair") sourcelang:english']
-    assert gdelt.API[1] == 60 / 5
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -126,9 +183,17 @@ def test_a_watchlist_as_it_may_be_typed(tmp_path, encoding):
 
 
 @pytest.mark.parametrize(
-    "line", ["the fed market", "file:///a", "polymarket.com", f"{ADDRESS} {ADDRESS}"]
+    ("line", "message"),
+    [
+        ("the fed market", "Write one thing"),
+        ("file:///a", "Write one thing"),
+        ("a.example?token=s3cret", "Write one thing"),
+        (f"{ADDRESS} {ADDRESS}", "Write one thing"),
+        ("polymarket.com", "This is no market's page"),
+        ("https://polymarket.us/event/x", "Polymarket US is unsupported"),
+    ],
 )
-def test_a_line_that_is_none_of_these_is_named(tmp_path, line):
+def test_a_line_that_is_none_of_these_is_named(tmp_path, line, message):
     (file := tmp_path / "list").write_text(f"KXU3\n{line}\n")
-    with pytest.raises(SwmError, match="list, line 2: "):
+    with pytest.raises(SwmError, match=f"list, line 2: {message}"):
         read_watchlist(file)
