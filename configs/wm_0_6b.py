@@ -11,5 +11,4 @@ from swm_jax.training import presets
 def get_config() -> ConfigDict:
     config = presets.world_model("Qwen/Qwen3-0.6B")
     config.batch_size = 4  # The paper uses 4 per device, and one device for this size.
-    config.validate_every = 400
     return config

@@ -11,5 +11,4 @@ from swm_jax.training import presets
 def get_config() -> ConfigDict:
     config = presets.world_model("Qwen/Qwen3-4B")
     config.batch_size = 16  # The paper uses 4 per device, and four devices for this size.
-    config.validate_every = 100
     return config

@@ -15,7 +15,6 @@ def get_config() -> ConfigDict:
     config.prompt.template = TEMPLATE
     config.loss.top_k = 2  # Each item takes a CPU seconds to read, and the rest weigh little.
     config.export_dtype = "bfloat16"  # The backbone was published in bf16, and does not change.
-    config.checkpoint_every = 16
     config.optimizer.learning_rate = 3e-2
     config.optimizer.head_multiplier = 1.0
     config.optimizer.weight_decay = 0.0  # Decay would pull it away from the reader.

@@ -12,7 +12,6 @@ def get_config() -> ConfigDict:
     config = presets.for_laptop(presets.world_model("HuggingFaceTB/SmolLM2-135M-Instruct"))
     config.batch_size = 6
     config.epochs = 2
-    config.validate_every = 20
     config.optimizer.learning_rate = 5e-4
     config.optimizer.head_multiplier = 1.0
     config.optimizer.warmup_steps = 10

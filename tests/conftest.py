@@ -140,7 +140,10 @@ def world_model(tmp_path_factory, backbone, data):
 @pytest.fixture(scope="session")
 def attributor(tmp_path_factory, backbone, data):
     config = tiny_config("attributor_small", backbone, data)
-    return train(config, tmp_path_factory.mktemp("at"))
+    model = train(config, tmp_path_factory.mktemp("at"))
+    # Four steps do not beat a constant, and most tests need answers without that caveat.
+    edit_json(model / "swm.json", unlearned=False)
+    return model
 
 
 @pytest.fixture(scope="session")

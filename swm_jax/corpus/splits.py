@@ -2,13 +2,14 @@
 
 import logging
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import date
+from itertools import chain
 from pathlib import Path
 
-from swm_jax.corpus.records import numbered_transitions, read_transitions
+from swm_jax.corpus.records import numbered_transitions
 from swm_jax.method.types import Transition
+from swm_jax.support.cache import cache_key
 from swm_jax.support.errors import Location, SwmError
 from swm_jax.support.files import as_path
 from swm_jax.support.times import day_of, iso_time
@@ -16,6 +17,7 @@ from swm_jax.support.times import day_of, iso_time
 log = logging.getLogger(__name__)
 
 _SPLITS = {"valid": "val|valid|validation|dev", "test": "test", "train": "train|training"}
+_LABELS = {"attributions", "teacher", "labelled_by"}  # Labelling writes only these keys.
 
 VALID_FRACTION = 0.1
 ORDINARY_FOLDER = "ordinary"  # Where a build of jumps puts its sample of all days.
@@ -49,7 +51,8 @@ def find_splits(folder: Path, needed: Sequence[str] = ("train", "test")) -> File
                 "Name a folder that has one.",
                 file=folder,
             )
-    _check_current(found)
+    for path in chain(*files.values()):
+        check_current(path)
     return files
 
 
@@ -115,25 +118,34 @@ def ordinary_days(file: Location) -> Path | None:
     return sample if sample.is_file() and sample.stat().st_size else None
 
 
-def _check_current(found: list[Path]) -> None:
-    """A later build may have moved a labelled copy's transitions to another split."""
-    copies = [path for path in found if ".labelled" in path.name]
-    splits: defaultdict[tuple[str, float], set[str | None]] = defaultdict(set)
-    for path in found if copies else ():
-        if path not in copies and (split := split_of(path.name)):
-            for transition in read_transitions(path):
-                splits[transition.key].add(split)
-    for path in copies:
-        own = split_of(path.name)
-        has_original = path.with_name(path.name.replace(".labelled", "")).exists()
-        for line, transition in numbered_transitions(path) if own and has_original else ():
-            if own not in splits.get(transition.key, {own}):
-                raise SwmError(
-                    "This copy is from an earlier build, and the transition is now in another "
-                    "split. Label the new files, which reuses the cached answers.",
-                    file=path,
-                    line=line,
-                )
+def check_current(file: Path) -> None:
+    """Refuses a labelled copy that differs from the file beside it in anything but its labels.
+
+    That happens when the records are built again, as with other dates or another news cutoff.
+    """
+    originals = (file.with_name(stem(file) + ending) for ending in (".jsonl", ".jsonl.gz"))
+    original = next(filter(Path.is_file, originals), None)
+    if original and ".labelled" in file.name:
+        check_copy(file, original)
+
+
+def check_copy(copy: Path, original: Path, whole: bool = True) -> None:
+    """Refuses a record that `original` lacks and, if `whole`, one that the copy lacks."""
+    copied, current = _contents(copy), _contents(original)
+    remedy = (
+        f"so the copy may be from an earlier build. Label {original.name} again, which reuses the "
+        "cached answers. To use the copy as it is, move it to a folder of its own."
+    )
+    for line in (line for content, line in copied.items() if content not in current):
+        raise SwmError(f"{original} does not have this record, {remedy}", file=copy, line=line)
+    for line in (line for content, line in current.items() if whole and content not in copied):
+        raise SwmError(f"This lacks line {line} of {original}, {remedy}", file=copy)
+
+
+def _contents(file: Path) -> dict[bytes, int]:
+    """Returns each record's line, by a hash of all that it holds apart from its labels."""
+    records = numbered_transitions(file) if file.stat().st_size else ()  # A split may be empty.
+    return {cache_key(t.model_dump(mode="json", exclude=_LABELS)): line for line, t in records}
 
 
 def stem(path: Path) -> str:

@@ -18,7 +18,10 @@ from swm_jax.support.times import DAY, day_of
 
 INVENTED = "A model learned from invented records, so this says nothing about real markets."
 FIRST_DAY = "The models read only the first day's news. Beyond it, the range is from prices alone."
-UNLEARNED = "On validation, a model did worse than before it was trained, so do not rely on it."
+UNLEARNED = (
+    "On validation, a model did worse than before it was trained, or than a rule that reads no "
+    "news, so do not rely on it."
+)
 LATER_CALIBRATION = "The calibration is left out, as it was fitted on later prices."
 LATER_RANGES = "The ranges are the plain band's, as yours were fitted on later prices."
 WITHHELD = (

@@ -33,7 +33,7 @@ class About:
     longest_step: float | None = (
         None  # The most days between prices that it knows, or None for any.
     )
-    unlearned: bool = False  # On validation it did worse than before it was trained.
+    unlearned: bool = False  # On validation, its start or a rule that reads no news did better.
     data_sha256: Mapping[str, Sequence[str]] = field(default_factory=dict)
     invented: bool = False  # It learned from the demo's invented records.
     max_items: int | None = None  # A slow world model reads only a forecast's heaviest items.

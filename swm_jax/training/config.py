@@ -1,5 +1,6 @@
 """Every training setting, with its default. Config files and overrides are checked against this."""
 
+import math
 import os
 from datetime import date
 from pathlib import Path
@@ -24,6 +25,10 @@ from swm_jax.models.qwen.prompts import Kind, PromptFormat
 from swm_jax.models.zero_shot.reader import ENDING
 from swm_jax.support.errors import SwmError
 from swm_jax.support.hub import local_file
+
+# Only a validated step can be exported, so even a short run needs enough of them to choose from.
+MIN_VALIDATIONS = 10
+VALIDATION_GAP = 1600  # By default, a run trains on at most this many transitions between two.
 
 
 def _as_list(value: Any) -> Any:
@@ -69,6 +74,8 @@ class DataConfig(Settings):
     valid: Files = ()
     # If `valid` is empty, this share of the training data, from the latest days, is held out.
     valid_fraction: Fraction = 0.1
+    # A run refuses data in which more than this share of the transitions with news lack a score.
+    max_unlabelled: Annotated[float, Field(ge=0, le=1)] = 0.05
     news_cutoff: Cutoff = "target"
     # The attributor sees at most this many of a transition's items, drawn at random. 0 keeps all.
     max_news: NonNegativeInt = 30
@@ -136,7 +143,8 @@ class TrainConfig(Settings):
     epochs: PositiveFloat = 1
     max_steps: PositiveInt | None = None  # If this is set, it replaces `epochs`.
     # The run validates every this many steps, and saves the weights if they are the best so far.
-    validate_every: PositiveInt = 50
+    # By default it validates after each tenth of its steps, and at least every 1,600 transitions.
+    validate_every: PositiveInt | None = None
     checkpoint_minutes: PositiveFloat = 10  # It saves all that resuming needs this often.
     # If this is set, it replaces those two: the run validates and saves every this many steps.
     checkpoint_every: PositiveInt | None = None
@@ -153,6 +161,8 @@ class TrainConfig(Settings):
     loss: LossConfig = LossConfig()
     optimizer: OptimizerConfig = OptimizerConfig()
     packing: PackingConfig = PackingConfig()
+    # This is no setting. `load_config` notes here the keys that its overrides named.
+    overridden: frozenset[str] = Field(frozenset(), exclude=True, repr=False)
 
     @model_validator(mode="after")
     def _rows_hold_a_prompt(self) -> Self:
@@ -179,9 +189,14 @@ class TrainConfig(Settings):
             )
         return self
 
-    @property
-    def steps_between_validations(self) -> int:
-        return self.checkpoint_every or self.validate_every
+    def steps_between_validations(self, steps: int) -> int:
+        """Returns the interval for a run of so many steps."""
+        usual = max(1, min(steps // MIN_VALIDATIONS, VALIDATION_GAP // self.batch_size))
+        return self.checkpoint_every or self.validate_every or usual
+
+    def validations(self, steps: int) -> int:
+        """Counts the validations in a run of so many steps, apart from that of step 0."""
+        return math.ceil(steps / self.steps_between_validations(steps))
 
     @property
     def starts_as_reader(self) -> bool:

@@ -30,9 +30,16 @@ def load_config(
     if not isinstance(source, TrainConfig):
         with located(source):
             source = TrainConfig.model_validate(_run(_find(source)))
-    values = source.model_dump()
+    config = changed(source, overrides)
+    check_fields(config.prompt.template)
+    return config.model_copy(update={"overridden": source.overridden.union(overrides)})
+
+
+def changed(config: TrainConfig, changes: Mapping[str, Any]) -> TrainConfig:
+    """Returns checked settings with new values for these dotted keys."""
+    values = config.model_dump()
     keys = list(flatten(values))
-    for key, value in overrides.items():
+    for key, value in changes.items():
         if key not in keys:
             nearest = difflib.get_close_matches(key, keys, n=1, cutoff=0)[0]
             raise SwmError(f"There is no such setting. The nearest is {nearest}.", field=key)
@@ -42,9 +49,13 @@ def load_config(
             section = section[part]
         section[name] = None if value in ("None", "none") else value
     with located():
-        config = TrainConfig.model_validate(values)
-    check_fields(config.prompt.template)
-    return config
+        return TrainConfig.model_validate(values | {"overridden": config.overridden})
+
+
+def is_chosen(config: TrainConfig, key: str) -> bool:
+    """Says whether the user chose a value: by an override, or as one that no shipped config has."""
+    ours = [flatten(_run(path))[key] for path in _shipped().values()]
+    return key in config.overridden or flatten(config.model_dump())[key] not in ours
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -58,12 +69,16 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 def _find(source: Location) -> Path:
     if Path(source).is_file():
         return Path(source)
-    folder = Path(str(resources.files("swm_jax.configs")))
-    shipped = {path.stem: path for path in sorted(folder.glob("[!_]*.py"))}
+    shipped = _shipped()
     name = str(source).removeprefix("configs/").removesuffix(".py")
     if name not in shipped:
         raise SwmError(f"There is no such config. Name a file, or one of {', '.join(shipped)}.")
     return shipped[name]
+
+
+def _shipped() -> dict[str, Path]:
+    folder = Path(str(resources.files("swm_jax.configs")))
+    return {path.stem: path for path in sorted(folder.glob("[!_]*.py"))}
 
 
 def _run(path: Path) -> dict[str, Any]:

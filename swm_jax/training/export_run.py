@@ -21,6 +21,7 @@ from swm_jax.training.checkpoints import Checkpoints
 from swm_jax.training.metrics_log import valid_losses, validations
 from swm_jax.training.run_file import CODE, RunFile
 from swm_jax.training.step import make_blueprint, starting_weights
+from swm_jax.training.validation import better_baseline
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +35,7 @@ def export_run(
 
     `train` already exports the best step when it ends. Use this for a run that is unfinished, for
     its latest step, or for smaller files. It works on any devices, whichever ones trained the run.
+    The folder is fit to share, since it holds no path of this machine.
 
         export("runs/wm", "wm-bf16", dtype="bfloat16")
 
@@ -48,7 +50,8 @@ def export_run(
     workdir, out = as_path(workdir), as_path(out)
     run = RunFile.read(workdir)
     run.check_own_export(out, workdir)
-    check_dtype(dtype or run.config.export_dtype, bool(run.config.network.lora_rank))
+    dtype = dtype or run.config.export_dtype
+    check_dtype(dtype, bool(run.config.network.lora_rank))
     with closing(Checkpoints(workdir, read_only=True)) as checkpoints:
         best, latest = best_step(run, checkpoints), checkpoints.latest
         if not latest:
@@ -61,24 +64,30 @@ def export_run(
                 f"Step {step} is not kept. Name the best, {best}, or the latest, {latest}.",
                 file=workdir,
             )
-        export_step(run, checkpoints, step, out, dtype or run.config.export_dtype, make_mesh())
+        export_step(run, checkpoints, step, out, dtype, make_mesh(), to_share=True)
     return step
 
 
 def best_step(run: RunFile, checkpoints: Checkpoints) -> int:
     """Returns the step to export. Step 0 counts only if it is the reader, which already reads."""
     best = checkpoints.best
-    return 0 if best and run.config.starts_as_reader and is_unlearned(checkpoints, best) else best
+    return 0 if run.config.starts_as_reader and is_worse_than_start(checkpoints, best) else best
 
 
-def is_unlearned(checkpoints: Checkpoints, step: int) -> bool:
+def is_worse_than_start(checkpoints: Checkpoints, step: int) -> bool:
     """Says whether a step's validation loss is worse than that of the untrained model."""
     at_start = valid_losses(checkpoints.workdir).get(0, math.inf)
     return step > 0 and (checkpoints.valid_loss(step) or 0) > at_start
 
 
 def export_step(
-    run: RunFile, checkpoints: Checkpoints, step: int, out: Path, dtype: str, mesh: Mesh
+    run: RunFile,
+    checkpoints: Checkpoints,
+    step: int,
+    out: Path,
+    dtype: str,
+    mesh: Mesh,
+    to_share: bool = False,
 ) -> None:
     with hosts.together():
         backbone = ModelFolder(run.backbone)
@@ -103,14 +112,15 @@ def export_step(
         valid_loss = checkpoints.valid_loss(step)
     facts = {"step": step, "valid_loss": valid_loss, "scores": scores, "run": run.identity}
     facts["settings"] = _shareable(run.settings)
-    card = run.card.model_copy(update=facts | {"unlearned": is_unlearned(checkpoints, step)})
-    export(merge_weights(graph, weights), card, backbone, out, dtype, code.values())
+    beaten_by = (
+        "the untrained model" if is_worse_than_start(checkpoints, step) else better_baseline(scores)
+    )
+    card = run.card.model_copy(update=facts | {"unlearned": bool(beaten_by)})
+    export(merge_weights(graph, weights), card, backbone, out, dtype, code.values(), to_share)
     validated = "not validated" if valid_loss is None else f"validation loss {valid_loss:.4g}"
     log.info("Exported step %d (%s).", step, validated)
-    if card.unlearned:
-        log.warning(
-            "This step did worse than the untrained model. Its card and its results will say so."
-        )
+    if beaten_by:
+        log.warning("This step did worse than %s. Its card and its results will say so.", beaten_by)
 
 
 def _shareable(settings: dict[str, Any]) -> dict[str, Any]:

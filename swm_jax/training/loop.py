@@ -31,7 +31,8 @@ from swm_jax.training import metrics_log, preflight, run_file, wandb_log
 from swm_jax.training.checkpoints import FOLDER, Checkpoints, SaveSchedule
 from swm_jax.training.config import TrainConfig
 from swm_jax.training.config_files import load_config
-from swm_jax.training.export_run import best_step, export_step, is_unlearned
+from swm_jax.training.export_run import best_step, export_step, is_worse_than_start
+from swm_jax.training.inheritance import with_inherited
 from swm_jax.training.metrics_log import MetricsLog
 from swm_jax.training.objectives import Course, make_course, make_objective
 from swm_jax.training.reader_start import ReaderLearner
@@ -90,8 +91,10 @@ def timed_training(
             preflight.check_accelerator(config, mesh)
             _check_workdir(workdir, config)
             _check_own_files(config)
-            keeps_leaks = _continues_with_leaks(workdir)
-            splits = read_splits(config.data, keeps_leaks)
+            stopped = _stopped_run(workdir)
+            keeps_leaks = bool(stopped and stopped.keeps_leaks)
+            splits = read_splits(config.data, keeps_leaks, resumes=bool(stopped))
+            config = with_inherited(config, stopped.config if stopped else None)
             check_replaceable(out)
             check_dtype(config.export_dtype, bool(config.network.lora_rank))
         hosts.on_first(lambda: stack.enter_context(locked(workdir / run_file.NAME)))
@@ -125,7 +128,7 @@ def timed_training(
                 with closing(learner):
                     _run_steps(config, course, learner, checkpoints, metrics, watch)
         best = best_step(run, checkpoints)
-        if is_unlearned(checkpoints, best) and not (keep_unlearned or config.max_steps):
+        if is_worse_than_start(checkpoints, best) and not (keep_unlearned or config.max_steps):
             raise SwmError(
                 "No step did better on validation than the untrained model, so nothing was "
                 "exported. Try more data or a lower optimizer.learning_rate, in a new workdir. "
@@ -154,11 +157,10 @@ def _check_own_files(config: TrainConfig) -> None:
         named_head(file)
 
 
-def _continues_with_leaks(workdir: Path) -> bool:
-    """Says whether this resumes a run that began with the split that `keeps_leaks` describes."""
-    if not (workdir / run_file.NAME).exists():
-        return False
-    return RunFile.read(workdir).keeps_leaks and any(workdir.glob(f"{FOLDER}/*"))
+def _stopped_run(workdir: Path) -> RunFile | None:
+    """Returns the run that this one continues, if the workdir has a checkpoint of one."""
+    run = RunFile.read(workdir) if (workdir / run_file.NAME).exists() else None
+    return run if any(workdir.glob(f"{FOLDER}/*")) else None
 
 
 def _run_steps(
@@ -210,7 +212,7 @@ def _run_steps(
             pace = ", {tokens_per_second:,.0f} tokens/s, {mfu:.0%} MFU" if speed else ""
             advance(status=f"loss {loss:.4g}{pace.format(**speed)}")
             watch.lap("training")
-            is_due = step % config.steps_between_validations == 0 or step == steps
+            is_due = step % config.steps_between_validations(steps) == 0 or step == steps
             # A stop adds no validation, so that it cannot change which step is the best.
             valid_loss, stops = validate(step) if is_due else None, told_to_stop()
             if kind := schedule.to_save(step, valid_loss, stops):

@@ -1,6 +1,5 @@
 """Estimates the time that a run takes beside its steps, for a plan or a study."""
 
-import math
 from typing import NamedTuple
 
 from jax.sharding import Mesh
@@ -28,16 +27,11 @@ def compiled_shapes(config: TrainConfig) -> int:
     return min(config.packing.shapes, len(set(config.packing.row_lengths)))
 
 
-def validations(config: TrainConfig, steps: int) -> int:
-    """Counts a run's validations, apart from that of step 0."""
-    return math.ceil(steps / config.steps_between_validations)
-
-
 def overhead(
     config: TrainConfig, blueprint: Blueprint, mesh: Mesh, steps: int, seconds: float
 ) -> Overhead:
     """Estimates a run whose steps and validations take so many seconds."""
-    whole, saves = preflight.checkpoint_bytes(blueprint, mesh), validations(config, steps)
+    whole, saves = preflight.checkpoint_bytes(blueprint, mesh), config.validations(steps)
     weights = whole // 3
     written = saves * whole
     if not config.checkpoint_every:

@@ -19,8 +19,9 @@ from swm_jax.support.files import as_path
 from swm_jax.training import checkpoints, gpus, preflight
 from swm_jax.training.compiling import ACCELERATOR_SHARE, compiled_learner, state_bytes
 from swm_jax.training.config import TrainConfig
+from swm_jax.training.inheritance import with_inherited
 from swm_jax.training.objectives import make_course
-from swm_jax.training.overhead import compiled_shapes, overhead, validations
+from swm_jax.training.overhead import compiled_shapes, overhead
 from swm_jax.training.preflight import GIB
 from swm_jax.training.rates import DISK_RATE, DOWNLOAD_RATE
 from swm_jax.training.row_lengths import SAMPLED_STEPS, with_few_lengths
@@ -95,6 +96,7 @@ def make_plan(config: TrainConfig, mesh: Mesh, tflops: float, gpu: str = "a100-8
     if config.network.dtype == "auto":
         network = config.network.model_copy(update={"dtype": "bfloat16"})
         config = config.model_copy(update={"network": network})
+    config = with_inherited(config)
     splits = _splits_if_present(config)
     blueprint = make_blueprint(config)
     _, shapes = blueprint.outline(mesh)
@@ -152,7 +154,7 @@ def _work(
     training = (
         scale * model_flops(blueprint.arch, work, "lora" if blueprint.lora else "full") / rate
     )
-    validated = (1 + validations(config, course.steps)) * len(course.valid)
+    validated = (1 + config.validations(course.steps)) * len(course.valid)
     validating = model_flops(blueprint.arch, work, "forward") / rate
     validating *= validated / (len(sample) * config.batch_size)
     extra = overhead(config, blueprint, mesh, course.steps, training + validating)

@@ -219,7 +219,7 @@ def check_disk(
     """Returns the bytes that the run will add to each disk, if they all have room for that."""
     # This is an estimate from above, since an epoch may leave some transitions out.
     steps = config.max_steps or config.epochs * transitions / config.batch_size
-    kept = min(checkpoints.MOST_ON_DISK, math.ceil(steps / config.steps_between_validations))
+    kept = min(checkpoints.MOST_ON_DISK, config.validations(math.ceil(steps)))
     each = checkpoint_bytes(blueprint, mesh)
     fullest = disk_bytes(blueprint, mesh, config.export_dtype, kept)
     needed = {workdir: fullest - _size(workdir / checkpoints.FOLDER)}

@@ -1,6 +1,5 @@
 """A workdir's `run.json`, which records what the run is, so that it can be resumed or exported."""
 
-import logging
 import re
 from pathlib import Path
 from typing import Any, Self
@@ -11,7 +10,6 @@ from swm_jax.models.backbones import RELEASE_DATES
 from swm_jax.models.qwen.card import Card, OwnFile, Role
 from swm_jax.models.qwen.export import check_replaceable
 from swm_jax.models.qwen.folder import CARD, CODE_FILES, ModelFolder
-from swm_jax.models.qwen.prompts import TEMPLATES
 from swm_jax.models.zero_shot.constants import Constants
 from swm_jax.support.cache import cache_key
 from swm_jax.support.errors import SwmError, located
@@ -22,8 +20,6 @@ from swm_jax.training.config_files import flatten
 from swm_jax.training.metrics_log import valid_losses
 from swm_jax.training.splits import Splits
 
-log = logging.getLogger(__name__)
-
 FORMAT_VERSION = 1
 NAME = "run.json"
 CODE = "code"  # This folder keeps copies of the user's own head and loss.
@@ -33,7 +29,7 @@ CODE = "code"  # This folder keeps copies of the user's own head and loss.
 _FREE_TO_CHANGE = re.compile(
     r"packing\..*|replicas|network\.remat|checkpoint_every|export_dtype|preflight|profile"
     r"|backbone_released|wandb_project|data\.(train|valid)|loss\.file"
-    r"|validate_every|checkpoint_minutes"
+    r"|validate_every|checkpoint_minutes|data\.max_unlabelled"
 )
 
 
@@ -165,10 +161,6 @@ def _card(config: TrainConfig, splits: Splits, backbone: ModelFolder) -> Card:
     name, released = config.backbone, RELEASE_DATES.get(config.backbone)
     if backbone.card:  # A model that is trained further has still seen what it saw before.
         earlier = backbone.card_of(config.kind)
-        if backbone.by_authors and config.prompt.template == TEMPLATES[config.kind]:
-            log.warning("The authors' weights expect their own wording. Give it with --template.")
-        elif not backbone.by_authors and config.prompt.template != earlier.prompt.template:
-            log.warning("The backbone learned from another template. Give it with --template.")
         name, released = earlier.backbone, earlier.backbone_released
         dates += filter(None, [earlier.last_training_date])
         fitted += filter(None, [earlier.fitted_until or earlier.last_training_date])

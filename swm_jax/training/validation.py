@@ -44,6 +44,19 @@ def describe(scores: Mapping[str, float]) -> list[str]:
     ]
 
 
+def better_baseline(scores: Mapping[str, float]) -> str | None:
+    """Names the rule that reads no news, with the scores, if it has a lower error than the model.
+
+    Step 0 is too easy a mark alone. An untrained attributor is far worse than a constant, and a
+    model that is trained further may start anywhere.
+    """
+    for name, rule in {"mase": "no change", "kl": "a constant"}.items():
+        ours, baseline = (scores.get(f"{side}_{name}", 0) for side in ("valid", "baseline"))
+        if ours > baseline:
+            return f"{rule}, with a {NAMES[name]} of {ours:.3f} against {baseline:.3f}"
+    return None
+
+
 def _world_model(examples: Sequence[Example], effects: np.ndarray) -> tuple[Scores, Scores]:
     """Uses the posterior's weights. The baselines are no change and the commoner direction."""
     price, true = np.transpose([(example.price, example.delta) for example in examples])

@@ -45,7 +45,6 @@ ROWS_OF_TEST, ROWS_OF_FORECAST = "predictions.jsonl", "predictions-last-price.js
 INVENTED_SETTINGS = {
     "prompt.window": 4,
     "max_steps": 100,
-    "checkpoint_every": 20,
     "optimizer.learning_rate": 5e-4,
     "packing.row_lengths": (384, 768),
 }

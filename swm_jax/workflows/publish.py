@@ -12,10 +12,10 @@ from typing import NamedTuple
 from swm_jax.models.calibration.calibration import Calibration
 from swm_jax.models.loading import CALIBRATION_FILE, SUBFOLDERS, PairFolder
 from swm_jax.models.qwen.card import Card
-from swm_jax.models.qwen.export import README, check_dtype
+from swm_jax.models.qwen.export import README, check_dtype, is_exported
 from swm_jax.models.qwen.folder import CARD, ModelFolder
 from swm_jax.models.qwen.readme import Section, readme
-from swm_jax.models.qwen.sharing import shared_files
+from swm_jax.models.qwen.sharing import without_paths
 from swm_jax.support.errors import Location, SwmError, located
 from swm_jax.support.files import as_path, atomic, locked
 from swm_jax.support.hub import local_file
@@ -219,8 +219,19 @@ def _files(folders: Mapping[str, ModelFolder]) -> Files:
     return {
         str(PurePosixPath(subfolder, name)): content
         for subfolder, folder in folders.items()
-        for name, content in shared_files(folder).items()
+        for name, content in _shared_files(folder).items()
     }
+
+
+def _shared_files(folder: ModelFolder) -> Files:
+    """Returns each file's path or new content, leaving out the README and any stray file."""
+    assert folder.card is not None
+    files: Files = {
+        path.name: path
+        for path in sorted(folder.checked_path.iterdir())
+        if is_exported(path.name, folder.card.code) and path.name != README
+    }
+    return files | without_paths(folder)
 
 
 def _readme(

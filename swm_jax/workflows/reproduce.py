@@ -31,7 +31,14 @@ log = logging.getLogger(__name__)
 FORMAT_VERSION = 1
 STUDY = "study.json"
 # These settings do not change what is learned. Most are remedies for a run that does not fit.
-_FREE_TO_CHANGE = ("preflight", "replicas", "network.remat", "packing.", "wandb_project")
+_FREE_TO_CHANGE = (
+    "preflight",
+    "replicas",
+    "network.remat",
+    "packing.",
+    "wandb_project",
+    "data.max_unlabelled",
+)
 
 
 def reproduce(

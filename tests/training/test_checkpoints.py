@@ -35,7 +35,7 @@ def rehearse(config, steps, gb_a_second=1.0):
     for step in range(1, steps + 1):
         now += 1
         lost = max(lost, step - max(saved for at, saved in safe if at <= now))
-        is_due = step % config.steps_between_validations == 0 or step == steps
+        is_due = step % config.steps_between_validations(steps) == 0 or step == steps
         if kind := schedule.to_save(step, 1 / step if is_due else None, stops=False):
             wait()
             size = WHOLE if kind == "whole" else WEIGHTS
@@ -46,11 +46,10 @@ def rehearse(config, steps, gb_a_second=1.0):
 
 def test_a_short_8b_run_writes_only_its_best_weights():
     config, mesh = load_config("wm_8b"), make_mesh()
-    assert rehearse(config, 400)[0] == pytest.approx(8 * WEIGHTS)
+    assert rehearse(config, 400)[0] == pytest.approx(10 * WEIGHTS)
     # The plan allows for a disk that holds the run up until a whole checkpoint falls due.
-    assert (
-        8 * WEIGHTS <= overhead(config, make_blueprint(config), mesh, 400, 400).written / 1e9 <= 340
-    )
+    planned = overhead(config, make_blueprint(config), mesh, 400, 400).written / 1e9
+    assert planned == pytest.approx(10 * WEIGHTS + WHOLE, rel=0.01)
 
 
 @pytest.mark.parametrize("gb_a_second", [0.4, 1, 10])

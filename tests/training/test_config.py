@@ -22,6 +22,20 @@ def test_the_papers_values(size, name, batch):
     assert world_model.backbone == attributor.backbone == f"Qwen/Qwen3-{name}"
 
 
+@pytest.mark.parametrize("path", sorted(ROOT.glob("configs/[!_]*.py")), ids=lambda path: path.stem)
+def test_every_run_has_ten_steps_to_choose_from(path):
+    config = load_config(path)
+    for steps in (3, 10, 19, 36, 96, 499, 5000):
+        interval = config.steps_between_validations(steps)
+        validated = {*range(interval, steps, interval), steps}
+        assert config.validations(steps) == len(validated) >= min(10, steps)
+        assert interval * config.batch_size <= 1600
+
+
+def test_an_interval_that_is_given_stands():
+    assert load_config("wm_8b", {"validate_every": 50}).steps_between_validations(96) == 50
+
+
 def test_overrides_are_read_from_text():
     config = load_config(
         "wm_small",

@@ -4,12 +4,13 @@ import shutil
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from safetensors.numpy import load_file
+from safetensors.numpy import load_file, save_file
 
 from swm_jax import SocialWorldModel, SwmError, read_transitions
 from swm_jax.models import trained
 from swm_jax.models.qwen.folder import ModelFolder
 from swm_jax.models.qwen.tokens import PromptEncoder, load_tokenizer
+from swm_jax.training.export_run import export_run
 from swm_jax.training.loop import train
 from swm_jax.training.step import Learner
 from tests.helpers import (
@@ -25,9 +26,8 @@ from tests.helpers import (
 def test_the_command(swm, world_model, tmp_path):
     workdir, out = world_model.parent, tmp_path / "out"
     swm("export", workdir, "--out", out)
-    assert {p.name: p.read_bytes() for p in out.iterdir()} == {
-        p.name: p.read_bytes() for p in world_model.iterdir()
-    }
+    copy, own = ({p.name: p.read_bytes() for p in f.iterdir()} for f in (out, world_model))
+    assert {name for name in copy | own if copy.get(name) != own.get(name)} == {"swm.json"}
     swm("export", workdir, "--out", out, "--step", 4, "--dtype", "bfloat16")
     assert json.loads((out / "swm.json").read_text())["step"] == 4
     dtypes = {name: w.dtype.name for name, w in load_file(out / "model.safetensors").items()}
@@ -122,6 +122,34 @@ def test_lora_served_in_bf16_is_what_was_validated(swm, backbone, data, tmp_path
     edit_json(model / "swm.json", lora=None)  # Now only the merged weights are loaded.
     assert abs(effects() - validated).max() > 0.01 * abs(validated).max()
     assert "rounded away" in swm("export", tmp_path, "--out", model, "--dtype", "bfloat16", code=2)
+
+
+@pytest.mark.parametrize(("kind", "error"), [("world_model", "mase"), ("attributor", "kl")])
+@pytest.mark.parametrize(("ratio", "marked"), [(1.01, True), (1, False)])
+def test_a_step_must_also_match_the_rule_that_reads_no_news(
+    request, tmp_path, caplog, kind, error, ratio, marked
+):
+    run = shutil.copytree(request.getfixturevalue(kind).parent, tmp_path / "run")
+    rows = [row for row in read_lines(run / "metrics.jsonl") if "valid_loss" in row]
+    rows = [row | {f"valid_{error}": ratio * row[f"baseline_{error}"]} for row in rows]
+    write_lines(run / "metrics.jsonl", rows[0] | {"valid_loss": 99}, *rows[1:])
+    caplog.clear()
+    export_run(run, tmp_path / "out")
+    assert ModelFolder(tmp_path / "out").card.unlearned == marked
+    assert ("did worse than" in caplog.text) == marked
+
+
+def test_a_model_that_only_beats_its_poor_start_is_exported_with_a_mark(
+    world_model, data, tmp_path
+):
+    base = shutil.copytree(world_model, tmp_path / "base")
+    weights = load_file(base / "model.safetensors")
+    save_file(weights | {"score.weight": weights["score.weight"] + 1}, base / "model.safetensors")
+    edit_json(base / "swm.json", weights_sha256=...)
+    model = train(tiny_config("wm_small", base, data, max_steps=None, epochs=0.5), tmp_path / "run")
+    card, start = ModelFolder(model).card, read_lines(tmp_path / "run/metrics.jsonl")[0]
+    assert card.valid_loss < start["valid_loss"] and card.scores["valid_mase"] > 2
+    assert card.unlearned
 
 
 def test_a_run_that_ends_worse_than_it_began(swm, backbone, data, tmp_path):

@@ -157,8 +157,9 @@ def test_a_notebook_names_the_config_and_gives_paths(
     assert train(config, "~/run", overrides=overrides) == tmp_path / "run/model"
     step = export_run("~/run", "~/copy")
     assert step == json.loads((world_model / "swm.json").read_text())["step"]
-    for folder in (tmp_path / "run/model", tmp_path / "copy"):
-        assert (folder / "swm.json").read_bytes() == (world_model / "swm.json").read_bytes()
+    assert (tmp_path / "run/model/swm.json").read_bytes() == (world_model / "swm.json").read_bytes()
+    copy, own = (SocialWorldModel.load(folder) for folder in (tmp_path / "copy", world_model))
+    assert copy.identities == own.identities
     with pytest.raises(SwmError, match=r"dtype: .*float32 or bfloat16"):
         export_run("~/run", "~/copy", dtype="bf16")
 

@@ -109,8 +109,8 @@ def test_it_may_know_the_days_that_the_reader_was_fitted_on(learned):
 
 def test_step_0_is_exported_if_nothing_beats_it(language_model, data, tmp_path, read_already):
     model = run(language_model, data, tmp_path / "run", -0.1)
-    assert (card(model)["step"], card(model)["unlearned"]) == (0, False)
     start = read_lines(tmp_path / "run/metrics.jsonl")[0]
+    assert (card(model)["step"], card(model)["unlearned"]) == (0, start["valid_mase"] > 1)
     assert card(model)["scores"]["valid_mase"] == start["valid_mase"]
 
 

@@ -5,6 +5,7 @@ from swm_jax.training.config import DataConfig
 from swm_jax.training.config_files import load_config
 from swm_jax.training.splits import read_splits
 from tests.helpers import DAY, T0, every_day, record, scored, write_lines
+from tests.published import MAIN
 
 
 def ids(entries):
@@ -36,7 +37,7 @@ def test_what_cannot_be_learned_from_is_counted(tmp_path, caplog):
         record(market_id="d", attributions=...),
         record(market_id="e", target={"t": T0 + DAY}),
     )
-    assert ids(read_splits(DataConfig(train=str(path))).train) == ["a"]
+    assert ids(read_splits(DataConfig(train=str(path), max_unlabelled=1)).train) == ["a"]
     for count in ("1 repeating", "2 unlabelled", "1 with no target price"):
         assert count in caplog.text
 
@@ -45,6 +46,35 @@ def test_an_unlabelled_file_is_refused(tmp_path):
     path = write_lines(tmp_path / "train.jsonl", record(attributions=[]))
     with pytest.raises(SwmError, match=r"train\.jsonl, data\.train: .*1 unlabelled"):
         read_splits(DataConfig(train=str(path)))
+
+
+def partly_labelled(path, labelled, total=40):
+    rows = [on_day(1 + i, f"m{i}") for i in range(total)]
+    unscored = [row | {"attributions": scored(None, None)} for row in rows[labelled:]]
+    return write_lines(path, *rows[:labelled], *unscored)
+
+
+def test_a_file_whose_labelling_stopped_early_is_refused(tmp_path):
+    nearly, early = partly_labelled(tmp_path / "a", 38), partly_labelled(tmp_path / "b", 37)
+    assert len(read_splits(DataConfig(train=nearly)).train) == 34
+    with pytest.raises(SwmError, match=r"b, line 38, data\.train: 3 of the 40 .*no --limit"):
+        read_splits(DataConfig(train=early))
+    with pytest.raises(SwmError, match=r"data\.valid: 3 of the 40"):
+        read_splits(DataConfig(train=nearly, valid=early))
+
+
+def test_only_scores_that_labelling_could_add_count_as_missing(tmp_path):
+    quiet = [record(market_id=f"q{i}", news=[], attributions=...) for i in range(40)]
+    write_lines(tmp_path / "quiet.jsonl", *quiet)
+    partly_labelled(tmp_path / "train.jsonl", 0)
+    partly_labelled(tmp_path / "train.labelled.jsonl", 40)
+    assert len(read_splits(DataConfig(train=tmp_path / "*.jsonl")).train) == 36
+
+
+def test_the_papers_data_is_taken_as_it_was_published(tmp_path):
+    (tmp_path / MAIN).mkdir()
+    path = partly_labelled(tmp_path / MAIN / "train.jsonl", 20)
+    assert len(read_splits(DataConfig(train=path)).train) == 18
 
 
 @pytest.mark.parametrize(("score", "warned"), [(0.1, True), (0, False)])

@@ -64,7 +64,7 @@ def test_training_that_runs_into_the_test_is_refused_at_once(swm, tmp_path, comm
     write_lines(tmp_path / "test.jsonl", *days[5:])
     assert "line 8: This target" in swm(*command, tmp_path, "--out", out, code=2)
     write_lines(tmp_path / "train.jsonl", *days[:5])
-    assert "line 6: This copy is from an earlier" in swm(*command, tmp_path, "--out", out, code=2)
+    assert "labelled.jsonl, line 6: " in swm(*command, tmp_path, "--out", out, code=2)
 
 
 def test_validation_days_from_amid_the_training_give_way_to_the_latest(tmp_path):

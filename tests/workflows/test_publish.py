@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -20,8 +21,17 @@ from swm_jax.models.qwen.lineage import without_path
 from swm_jax.models.qwen.own_head import named_head
 from swm_jax.models.qwen.readme import example_query
 from swm_jax.models.qwen.sharding import make_mesh
+from swm_jax.training.export_run import export_run
 from swm_jax.training.loop import train
-from tests.helpers import PAD, assert_close, edit_json, read_lines, tiny_config, with_random_head
+from tests.helpers import (
+    PAD,
+    assert_close,
+    edit_json,
+    read_lines,
+    tiny_config,
+    with_random_head,
+    write_lines,
+)
 from tests.hub_server import READ_TOKEN, WRITE_TOKEN, HubServer
 from tests.training.test_own_code import HEAD
 from tests.web_server import Response
@@ -179,6 +189,32 @@ def test_no_path_stray_file_or_token_is_published(swm, hub, run, backbone, tmp_p
     edit_json(model / "config.json", note=WRITE_TOKEN)
     assert "config.json: This holds your token" in swm("export", model, "--push", REPO, code=2)
     assert not any(WRITE_TOKEN.encode() in request.body for request in hub.requests)
+
+
+def test_a_copy_holds_no_path_and_fits_the_calibration(
+    swm, backbone, data, attributor, past_days, tmp_path
+):
+    base = shutil.copytree(backbone, tmp_path / "secret" / "base")
+    edit_json(base / "config.json", _name_or_path=str(base))
+    edit_json(base / "tokenizer_config.json", vocab_file=f"{base}/vocab.json")
+    rows = (row | {"teacher": f"{base}.gguf"} for row in read_lines(data / "train.jsonl"))
+    records, run = write_lines(base.parent / "train.jsonl", *rows), tmp_path / "run"
+    model = train(tiny_config("wm_small", base, data, data__train=records), run)
+    calibrate(past_days, fitted := tmp_path / "fitted.json", model, attributor)
+
+    copies = tmp_path / "copies"
+    swm("export", run, "--out", copies / "best")
+    swm("export", run, "--out", copies / "small", "--dtype=bfloat16")
+    export_run(run, copies / "from Python")
+    swm("export", copies / "best", attributor, "--calibration", fitted, "--out", copies / "pair")
+    for path in filter(Path.is_file, copies.rglob("*")):
+        assert str(tmp_path.parent).encode() not in path.read_bytes(), path
+    assert ModelFolder(copies / "best").card.teachers == ("base.gguf", "a teacher")
+    local = SocialWorldModel.load(model, attributor, calibration=fitted)
+    for copy in (copies / "best", copies / "from Python"):
+        shared = SocialWorldModel.load(copy, attributor, calibration=fitted)
+        assert shared.identities == local.identities
+    assert SocialWorldModel.load(copies / "pair").calibration == local.calibration
 
 
 def test_a_backbone_from_the_hub_is_the_base_model(swm, hub, backbone, data, tmp_path):

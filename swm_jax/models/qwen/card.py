@@ -43,7 +43,7 @@ class Card(BaseModel):
     fitted_until: date | None = None  # The day of the latest target that it was trained on.
     news_cutoff: Cutoff | None = None
     longest_step: PositiveFloat = 1  # How many days ahead it learned to predict.
-    unlearned: bool = False  # Whether its validation loss is worse than before training.
+    unlearned: bool = False  # On validation, step 0 or a rule that reads no news did better.
     run: str | None = None  # The identity of the run that exported it.
     # `lora` describes any adapters. They are merged into the weights, and also stored separately.
     lora: Lora | None = None

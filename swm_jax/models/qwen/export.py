@@ -38,6 +38,7 @@ from swm_jax.models.qwen.network import (
     split_weights,
 )
 from swm_jax.models.qwen.readme import Section, readme
+from swm_jax.models.qwen.sharing import without_paths
 from swm_jax.models.qwen.tensors import INDEX, SINGLE, checksums, file_names
 from swm_jax.support.errors import SwmError
 from swm_jax.support.files import atomic, read_json, write_json
@@ -60,11 +61,12 @@ def export(
     out: Path,
     dtype: str = "float32",
     code: Iterable[Path] = (),
+    to_share: bool = False,
 ) -> None:
     """Writes the backbone in `dtype`, with any adapters merged in, and the head in fp32.
 
-    The adapters are also written to a file of their own, and the files of `code` are copied. Every
-    host must call this, but only the first one writes.
+    The adapters are also written to a file of their own, and the files of `code` are copied. A
+    folder `to_share` names no local path. Every host must call this, but only the first one writes.
     """
     check_dtype(dtype, bool(network.lora))
     _, weights = split_weights(network)
@@ -102,6 +104,9 @@ def export(
         hashes = dict(zip((path.name for path in paths), checksums(paths), strict=True))
         added = {"weights_sha256": hashes, "lineage": lineage.model_dump()}
         write_json(folder / CARD, card.model_dump(mode="json") | added)
+        if to_share:
+            for name, content in without_paths(ModelFolder(folder)).items():
+                (folder / name).write_bytes(content)
         stack.close()
 
     with ExitStack() as stack, progress("Exporting", len(files)) as advance:

@@ -1,26 +1,21 @@
 """The files of a finished model as others get them, with no path of this machine in them."""
 
 import json
-from pathlib import Path
 from typing import Any
 
 from swm_jax.models.qwen.card import Card
-from swm_jax.models.qwen.export import README, is_exported
 from swm_jax.models.qwen.folder import CARD, CONFIG, ModelFolder
 from swm_jax.models.qwen.lineage import without_path
 from swm_jax.support.files import read_json
 
+_SETTINGS = (CONFIG, "tokenizer_config.json")
 
-def shared_files(folder: ModelFolder) -> dict[str, Path | bytes]:
-    """Returns each file's path or new content, leaving out the README and any stray file."""
+
+def without_paths(folder: ModelFolder) -> dict[str, bytes]:
+    """Returns the new content of the card, and of each other file that names a path."""
     assert folder.card is not None
-    files: dict[str, Path | bytes] = {
-        path.name: path
-        for path in sorted(folder.checked_path.iterdir())
-        if is_exported(path.name, folder.card.code) and path.name != README
-    }
-    files[CARD] = _encoded(_shared_card(folder, folder.card))
-    for name in files.keys() & {CONFIG, "tokenizer_config.json"}:
+    files = {CARD: _encoded(_shared_card(folder, folder.card))}
+    for name in (name for name in _SETTINGS if (folder.path / name).exists()):
         # Transformers notes where it read a model from, in keys such as `_name_or_path`.
         stored = read_json(folder.path / name)
         kept = {key: x for key, x in stored.items() if not key.endswith(("_path", "_file"))}

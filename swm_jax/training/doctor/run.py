@@ -36,6 +36,7 @@ from swm_jax.training.doctor.results import (
     skipped,
     worst_of_hosts,
 )
+from swm_jax.training.inheritance import with_inherited
 from swm_jax.training.objectives import make_objective
 from swm_jax.training.step import Learner, is_known, make_blueprint
 
@@ -232,7 +233,7 @@ def _blueprint(config: TrainConfig) -> Blueprint:
         with tempfile.TemporaryDirectory() as folder:
             write_json(Path(folder, CONFIG), SMALL_SHAPE)
             return make_blueprint(config, ModelFolder(folder))
-    return make_blueprint(config)
+    return make_blueprint(with_inherited(config))
 
 
 @contextmanager

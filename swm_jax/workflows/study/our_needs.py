@@ -27,7 +27,7 @@ from swm_jax.support.files import sha256
 from swm_jax.training import checkpoints, preflight, wandb_log
 from swm_jax.training.config import TrainConfig
 from swm_jax.training.objectives import Course, make_course
-from swm_jax.training.overhead import overhead, validations
+from swm_jax.training.overhead import overhead
 from swm_jax.training.rates import DISK_RATE
 from swm_jax.training.row_lengths import with_few_lengths
 from swm_jax.training.speed import model_flops
@@ -102,7 +102,7 @@ class _Estimator:
         each = work.tokens / work.real_tokens / len(sample)
         flops = model_flops(blueprint.arch, work, "lora" if blueprint.lora else "full")
         flops *= each * course.steps
-        saves = validations(config, course.steps)
+        saves = config.validations(course.steps)
         validated = (saves + 1) * len(course.valid) / config.batch_size
         flops += model_flops(blueprint.arch, work, "forward") * each * validated
 
@@ -153,7 +153,7 @@ class _Estimator:
     def _wording(self, config: TrainConfig) -> str:
         """Returns a key that two configs share only if they make the same prompts."""
         tokenizer = self._folder(config.backbone).tokenizer_path / TOKENIZER
-        settings = config.model_dump_json(exclude={"backbone", "batch_size", "validate_every"})
+        settings = config.model_dump_json(exclude={"backbone", "batch_size"})
         return settings + sha256(tokenizer)
 
     def _blueprint(self, config: TrainConfig) -> Blueprint:

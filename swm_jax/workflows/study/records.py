@@ -5,7 +5,7 @@ from pathlib import Path
 
 from swm_jax.corpus import swm_bench
 from swm_jax.corpus.records import unique_transitions
-from swm_jax.corpus.splits import Files, find_splits, split_of, splits_in_time, stem
+from swm_jax.corpus.splits import Files, check_copy, find_splits, split_of, splits_in_time, stem
 from swm_jax.evaluation.audit import audit
 from swm_jax.support.files import sha256
 
@@ -30,6 +30,7 @@ def read_records(data: Path) -> StudyRecords:
         teachers |= {swm_bench.OTHER_TEACHER: other} if other["test"] else {}
     else:
         found = _own(data, "train", "test")
+        _check_teachers(teachers, found)
     files = splits_in_time(found)
     checked = audit([file for split in found.values() for file in split])
     counts = {Path(each["file"]): each["transitions"] for each in checked.statistics}
@@ -43,6 +44,14 @@ def read_records(data: Path) -> StudyRecords:
         sum(1 for _ in unique_transitions(test))
     hashes = [sha256(f) for each in (found, *teachers.values()) for s in each.values() for f in s]
     return StudyRecords(files, teachers, bool(folder), counts, hashes, notes)
+
+
+def _check_teachers(teachers: dict[str, Files], found: Files) -> None:
+    """Other teachers may have labelled fewer of the records, but not those of another build."""
+    ours = {stem(file): file for split in found.values() for file in split}
+    for copy in (file for files in teachers.values() for split in files.values() for file in split):
+        if stem(copy) in ours:
+            check_copy(copy, ours[stem(copy)], whole=False)
 
 
 def _published_folder(data: Path) -> Path | None:

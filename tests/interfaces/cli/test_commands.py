@@ -95,8 +95,9 @@ def test_running_out_of_device_memory_gets_one_message(swm, monkeypatch):
 def test_demo_on_a_folder_of_records(swm, backbone, data, tmp_path):
     own, test = tmp_path / "own", read_lines(data / "test.jsonl")
     own.mkdir()
-    write_lines(own / "train.jsonl", record(attributions=...))
-    write_lines(own / "train.labelled.jsonl", *read_lines(data / "train.jsonl"))
+    rows = read_lines(data / "train.jsonl")
+    write_lines(own / "train.jsonl", *(row | {"attributions": None} for row in rows))
+    write_lines(own / "train.labelled.jsonl", *rows)
     write_lines(own / "test_a.jsonl", *test[:5])
     write_lines(own / "test_b.jsonl", *test[5:])
     output = swm("demo", "--data", own, "--out", tmp_path, *flags(backbone))
