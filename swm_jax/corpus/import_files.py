@@ -1,8 +1,8 @@
 """Adds users' markets, prices and news to a corpus. A fault in any table leaves it as it was."""
 
-import shutil
+import sqlite3
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,12 +12,15 @@ import pandas as pd
 from pydantic import TypeAdapter
 
 from swm_jax.corpus.importing import cells
+from swm_jax.corpus.importing.changes import Series, store_market, store_prices
+from swm_jax.corpus.importing.formats import Saved, Source, read_source, within_memory
 from swm_jax.corpus.importing.markets import read_markets
-from swm_jax.corpus.importing.prices import read_prices
-from swm_jax.corpus.importing.roles import ROLES, ImportOptions, Roles
-from swm_jax.corpus.importing.table import Source, listed, read_table
+from swm_jax.corpus.importing.options import ROLES, ImportOptions
+from swm_jax.corpus.importing.prices import read_prices, reply_prices
+from swm_jax.corpus.importing.roles import Roles
+from swm_jax.corpus.importing.table import Sheet, listed
 from swm_jax.corpus.news_cleaning import as_published, is_stand_in, without_html
-from swm_jax.corpus.store import Corpus, open_corpus
+from swm_jax.corpus.store import Corpus, Market, open_corpus
 from swm_jax.method.types import NewsItem
 from swm_jax.support.errors import Location, SwmError, expected, located
 from swm_jax.support.files import as_path
@@ -67,88 +70,154 @@ def import_files(
         options = TypeAdapter(ImportOptions).validate_python(settings | flags)
     is_one = isinstance(files, str | bytes | dict | pd.DataFrame | pd.Series)
     sources: Any = [files] if is_one or not isinstance(files, Iterable) else files
-    tables = [read_table(source, options.encoding, options.sheet) for source in sources]
-    for name in (name for role in ROLES for name in options.named(role)):
+    saved = [read_source(source, options) for source in sources]
+    tables = [each.table for each in saved]
+    for name in options.all_named:
         if tables and not any(table.find([name]) for table in tables):  # One table is enough.
             raise tables[0].fault(f"No column is called {name!r}. {tables[0].listing}")
-    # Markets go first, because a table of prices may give only their ids. Of those, the lists of
-    # questions go before the tables that only add facts.
-    jobs = [Roles(table, options) for table in tables]
-    jobs.sort(key=lambda r: 2 if r.kind != "markets" else 0 if r.columns["question"] else 1)
+    jobs = sorted(((each, _roles(each, options)) for each in saved), key=lambda job: _turn(*job))
     with ExitStack() as stack:
         if dry_run:  # It imports into a copy, and so finds the same counts and the same faults.
-            real = as_path(corpus_file)
-            corpus_file = Path(stack.enter_context(TemporaryDirectory()), real.name)
-            if real.exists():
-                shutil.copyfile(local_file(real), corpus_file)
+            corpus_file = _copy(as_path(corpus_file), stack.enter_context(TemporaryDirectory()))
         with open_corpus(corpus_file, create=True) as corpus, corpus.transaction():
-            return ImportReport([_import(corpus, roles) for roles in jobs])
+            return ImportReport([_import(corpus, *job, options) for job in jobs])
 
 
-def _import(corpus: Corpus, roles: Roles) -> Imported:
-    table, store = roles.table, {"markets": _markets, "prices": _prices, "news": _news}[roles.kind]
-    summary, shown, rows = store(corpus, roles)
+def _roles(saved: Saved, options: ImportOptions) -> Roles | None:
+    with within_memory(saved.table):
+        return None if saved.reply or saved.feed is not None else Roles(saved.table, options)
+
+
+def _kind(saved: Saved, roles: Roles | None) -> str:
+    if saved.reply:
+        return "prices" if saved.reply.prices else "markets"
+    return roles.kind if roles else "news"
+
+
+def _turn(saved: Saved, roles: Roles | None) -> int:
+    """Lists of questions go first, then facts about them, since prices may give only their ids."""
+    return (
+        2
+        if _kind(saved, roles) != "markets"
+        else int(bool(roles and not roles.columns["question"]))
+    )
+
+
+def _copy(file: Path, folder: str) -> Path:
+    """SQLite's own backup gives a whole corpus even while another command writes to it."""
+    copy = Path(folder, file.name)
+    if file.exists() and local_file(file).stat().st_size:
+        with open_corpus(file, read_only=True) as corpus, closing(sqlite3.connect(copy)) as db:
+            corpus.db.backup(db)
+    return copy
+
+
+def _import(corpus: Corpus, saved: Saved, roles: Roles | None, options: ImportOptions) -> Imported:
+    table, reply, kind = saved.table, saved.reply, _kind(saved, roles)
+    known = {} if kind == "news" else {market.market_id: market for market in corpus.markets()}
+    with within_memory(table), located(table.file):
+        if reply:
+            table.skipped += reply.skipped
+            if kind == "markets":
+                stored = _markets(corpus, reply.markets, table, options.replace)
+            else:
+                stored = _prices(
+                    corpus, reply_prices(reply, options, known), table, options.replace
+                )
+        elif not roles:
+            stored = _news(corpus, saved.feed or [], table)
+        elif kind == "markets":
+            stored = _markets(corpus, read_markets(roles, known), table, options.replace)
+        elif kind == "prices":
+            stored = _prices(corpus, read_prices(roles, known), table, options.replace)
+        else:
+            stored = _news(corpus, _items(roles), table)
+    summary, shown, rows = stored
     if len(shown) > SHOWN:
         shown[SHOWN - 1 :] = [f"And {len(shown) - SHOWN + 1:,} more."]
-    used = {role: names for role, names in roles.columns.items() if names and role != "ignore"}
+    details = _how_read(saved, roles) + shown
+    return Imported(table.file, summary, details, [row | {"kind": kind} for row in rows])
+
+
+def _how_read(saved: Saved, roles: Roles | None) -> list[str]:
+    table, columns = saved.table, roles.columns if roles else {}
+    recognised = saved.reply or (roles and roles.layout)
+    used = {role: names for role, names in columns.items() if names and role != "ignore"}
     lines = {
         "Saved as": table.form,
+        "Recognised": recognised and recognised.what,
         "Took the": ", the ".join(f"{role} from {listed(names)}" for role, names in used.items()),
-        "Columns not used:": listed(roles.columns["ignore"] + roles.unused),
+        "Columns not used:": roles and listed(columns["ignore"] + roles.unused),
         "Read": ", ".join(sorted(table.notes)),
-        "Skipped:": ", ".join(f"{n:,} {reason}" for reason, n in (+table.skipped).items()),
+        "Skipped:": _counted(table.skipped),
+        "Replaced": _counted(table.replaced),
     }
-    details = [f"{start} {rest}." for start, rest in lines.items() if rest] + shown
-    return Imported(table.file, summary, details, [row | {"kind": roles.kind} for row in rows])
+    return [f"{start} {rest}." for start, rest in lines.items() if rest]
 
 
-def _markets(corpus: Corpus, roles: Roles) -> Stored:
-    for market in (markets := read_markets(roles, {m.market_id: m for m in corpus.markets()})):
-        corpus.add_market(market)
+def _counted(counts: dict[str, int]) -> str:
+    return ", ".join(f"{n:,} {what}" for what, n in counts.items() if n)
+
+
+def _markets(corpus: Corpus, markets: list[Market], table: Sheet, replace: bool) -> Stored:
+    if not markets:
+        raise table.fault(f"This lists no market that can be stored. {_left_out(table)}")
+    for market in markets:
+        store_market(corpus, market, table, replace)
     shown = [f"{market.market_id}: {market.question}" for market in markets]
-    return f"{len(markets):,} markets", shown, list(map(vars, markets))
+    paid = [corpus.market(m.market_id) or m for m in markets if m.payout is not None]
+    if undated := sum(market.paid() is None for market in paid):
+        remedy = "Name the times of settlement with --settled-column."
+        shown.insert(0, f"{undated:,} payouts have no time, so nothing settles at them. {remedy}")
+    summary = f"{len(markets):,} markets" + f", {len(paid):,} with a payout" * bool(paid)
+    return summary, shown, list(map(vars, markets))
 
 
-def _prices(corpus: Corpus, roles: Roles) -> Stored:
-    rows, shown, replaced = [], [], 0
-    for market, prices in read_prices(roles, {m.market_id: m for m in corpus.markets()}).items():
-        corpus.add_market(market)
-        new, changed = corpus.add_prices(market.market_id, prices)
+def _prices(corpus: Corpus, read: list[Series], table: Sheet, replace: bool) -> Stored:
+    rows, shown = [], []
+    for series in (series for series in read if series.prices):
+        market, prices = series.market, series.prices
+        new = store_prices(corpus, series, table, replace)
         (start, first), (end, last) = min(prices.items()), max(prices.items())
         ends = {"start": start, "end": end, "first_price": first, "last_price": last}
         rows.append(vars(market) | ends | {"count": len(prices), "new": new})
         span = f"from {first:g} on {day_of(start)} to {last:g} on {day_of(end)}"
         shown.append(f"{market.question}: {len(prices):,} prices, {span}.")
-        replaced += changed
     if not rows:
-        raise roles.table.fault("The table holds no price. Check it, or give --column.")
-    if replaced:
-        shown.insert(0, f"Replaced {replaced:,} prices that the corpus had for the same times.")
+        raise table.fault(f"The table holds no price. {_left_out(table)}")
     return f"{len(rows):,} series, {_total(rows, 'prices')}", shown, rows
 
 
-def _news(corpus: Corpus, roles: Roles) -> Stored:
-    table, moments, shown, times = roles.table, roles.times(), list[str](), list[str]()
+def _left_out(table: Sheet) -> str:
+    skipped = _counted(table.skipped)
+    return f"It has {skipped}. " * bool(skipped) + (table.listing if table.nested else "Check it.")
+
+
+def _items(roles: Roles) -> Iterator[NewsItem]:
+    moments = roles.times()
     # A Google News feed that was saved without its links still shows by its times.
     all_google = sum(map(is_stand_in, moments)) > max(len(moments) / 2, 4)
     texts = roles.frame(["title", "description", "url", "source"]).itertuples(index=False)
+    for moment, row in zip(tracked("Storing news", moments), texts, strict=True):
+        title, text = (plain(without_html(str(cell))) for cell in row[:2])
+        if not (moment and title + text):
+            roles.table.skipped["items with no text" if moment else "items with no date"] += 1
+            continue
+        when = as_published(moment, all_google or "://news.google.com/" in row[2])
+        yield NewsItem(title=title, description=text, published_at=when, url=row[2], source=row[3])
 
-    def items() -> Iterator[NewsItem]:
-        for moment, row in zip(tracked("Storing news", moments), texts, strict=True):
-            title, text = (plain(without_html(str(cell))) for cell in row[:2])
-            if not (moment and title + text):
-                table.skipped["items with no text" if moment else "items with no date"] += 1
-                continue
-            when = as_published(moment, all_google or "://news.google.com/" in row[2])
-            times.append(when)
-            shown.extend([f"{when}: {title or text:.200}"] if len(shown) < 3 else [])
-            yield NewsItem(
-                title=title, description=text, published_at=when, url=row[2], source=row[3]
-            )
 
-    new = corpus.add_news(items())
+def _news(corpus: Corpus, items: Iterable[NewsItem], table: Sheet) -> Stored:
+    shown, times = list[str](), list[str]()
+
+    def noted(item: NewsItem) -> NewsItem:
+        times.append(when := str(item.published_at))
+        shown.extend([f"{when}: {item.title or item.description:.200}"] if len(shown) < 3 else [])
+        return item
+
+    new = corpus.add_news(map(noted, items))
     if not times:
-        raise table.fault("No item has both a text and a date. Add them.")
+        raise table.fault(f"No item has both a text and a date. {_left_out(table)}")
     if days := sum("T" not in when for when in times):
         shown.append(f"{days:,} have only a date, so they count as known at 12:00 UTC a day later.")
     start, end = (cells.seconds(cells.read_time(pick(times))) for pick in (min, max))

@@ -29,13 +29,23 @@ NEWS_COLUMNS = {
     "url": ("url", "link"),
     "source": ("source",),
 }
-_CLOSE = r"(?i)(?!.*prev)(.*[\W_])?(adj)?clos(e|ing)(share)?(price)?(\b|_)"
+_CLOSE = (
+    r"(?i)(?!.*prev)(.*[\W_])?(adj)?clos(e|ing)(share)?(price)?(\b|_)"
+    # An outcome may be called "Finishes last" or "Last of Us", so this must be the whole name.
+    r"|((yes|px)[\W_]?)?last[\W_]?((traded?|sale)[\W_]?)?(price.*|\(.*)?$"
+)
+_ZONE = r"(?i)time.?zone(.?(name|id))?|tz(.?(name|id))?|(utc|gmt|tz|time.?zone).?offset"
 _MIDNIGHT = r"\s*(\d{4}-\d\d-\d\d)[T ]00:00(:00(\.0+)?)? ?(Z|UTC|[+-][\d:]+)?\s*"
 
 
 def is_close(name: Any) -> bool:
-    """Tells whether prices of this name, such as "Adj Close", are from the end of their day."""
+    """Tells whether prices of this name, such as "Adj Close" or "Last", end their day."""
     return bool(re.match(_CLOSE, str(name)))
+
+
+def is_zone(name: Any) -> bool:
+    """Tells whether a column of this name gives the time zone of each row's time."""
+    return bool(re.fullmatch(_ZONE, str(name).strip()))
 
 
 def is_pandas(value: Any) -> bool:
@@ -122,11 +132,27 @@ def _fields(item: Mapping[Any, Any], timed: bool) -> dict[str, Any]:
         fields["source"] = source.get("name")
     # Programs write a date with no time as its midnight, and the item may be from any hour of it.
     time = fields.get("published_at")
+    _check_zone(time, {name: zone for name, zone in item.items() if is_zone(name)})
     if isinstance(time, str) and (match := re.fullmatch(_MIDNIGHT, time)):
         fields["published_at"] = match[1]
     elif isinstance(time, int | float) and 1e8 <= time < 1e10 and time % DAY == 0:
         fields["published_at"] = day_of(time)
     return fields
+
+
+def _check_zone(time: Any, zones: Mapping[Any, Any]) -> None:
+    """Refuses to take a time of day for UTC if its row states another zone."""
+    if not re.search(r"\d[T ]\d\d?:[\d:.]+$", str(time).strip()) or re.fullmatch(
+        _MIDNIGHT, str(time)
+    ):
+        return
+    for name, zone in zones.items():
+        if not re.fullmatch(r"(?i)(etc/)?utc|gmt|z|[-+0:.]*|none|nan|<na>", str(zone).strip()):
+            raise SwmError(
+                f"The time {time} has no zone, but {name!r} says {zone!s:.40}. Put the zone in the "
+                "times, as pandas' tz_localize does, or import the news into a corpus.",
+                field="news",
+            )
 
 
 def _frame_rows(news: "pd.Series | pd.DataFrame", timed: bool) -> list[Any]:
@@ -137,6 +163,9 @@ def _frame_rows(news: "pd.Series | pd.DataFrame", timed: bool) -> list[Any]:
             return [{"title": None} if gap else x for x, gap in zip(news, news.isna(), strict=True)]
         news = news.to_frame("title")
     columns = _news_columns(list(news.columns), timed)
+    columns |= {
+        name: name for name in news.columns[~news.columns.duplicated(False)] if is_zone(name)
+    }
     frame = pd.DataFrame({field: news[name].array for field, name in columns.items()})
     in_index = news.index.name == "published_at" and "published_at" not in news
     if timed and (in_index or "published_at" not in columns) and len(news):

@@ -1,9 +1,10 @@
+import bz2
 import gzip
 import json
 
 import pytest
 
-from swm_jax.corpus.importing import table
+from swm_jax.corpus.importing import formats, table
 from swm_jax.corpus.store import Market
 from tests.corpora import QUESTION, daily, markets_in, news_in, prices_in
 from tests.helpers import DAY, SHARED, T0, needs_shared, record
@@ -11,16 +12,7 @@ from tests.helpers import DAY, SHARED, T0, needs_shared, record
 CLEAN = "date,price\n2026-01-12,0.45\n2026-01-13,0.5\n2026-01-14,0.005\n"
 EXPECTED = daily([0.45, 0.5, 0.005], start=T0 + 11 * DAY)
 ASKED = ("--question", QUESTION)
-
-
-@pytest.fixture
-def load(swm, corpus, tmp_path):
-    def run(content, *flags, name="table.csv", code=0):
-        path = tmp_path / name
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return swm("import", path, "--corpus", corpus, *flags, code=code)
-
-    return run
+STREAM = '{"seq": "8200000001", "pt": 1768262400250, "book": [{"runner": 4, "odds": 2.5}]}\n'
 
 
 def table_of(dates=None, prices=("0.45", "0.5", "0.005"), header="date,price", between=","):
@@ -56,8 +48,11 @@ SAVED = {
     "joined": CLEAN + CLEAN,
     "no header": CLEAN.partition("\n")[2],
     "missing prices": CLEAN + "2026-01-15,\n2026-01-16,N/A\n",
-    "candles": "Date,Open,Last,Volume\n" + CLEAN[11:].replace(",", ",0.9,").replace("\n", ",70\n"),
+    "candles": "Date,Open,Prob,Volume\n" + CLEAN[11:].replace(",", ",0.9,").replace("\n", ",70\n"),
     "json array": json.dumps([{"t": t, "p": p} for t, p in EXPECTED.items()], indent=1),
+    "json with a ticker": json.dumps(
+        {"ticker": "X", "rows": [{"t": t, "p": p} for t, p in EXPECTED.items()]}
+    ),
     "json reply": json.dumps({"ok": [1], "data": [{"t": t, "p": p} for t, p in EXPECTED.items()]}),
     "an unnamed column of dates": CLEAN.replace("date", ""),
     "json lines": "".join(json.dumps({"t": t, "p": p}) + "\n" for t, p in EXPECTED.items()),
@@ -107,12 +102,20 @@ def test_what_is_ambiguous_names_the_flag_that_settles_it(
         (CLEAN + "2026-01-12,0.46", ["line 5", "two prices"]),
         (CLEAN + '2026-01-15,"0.4\n2026-01-16,0.4', ["line 5", "quotes"]),
         ("date,p\n13/01/2026,0.4\n01/14/2026,0.4", ["line 3", "day first"]),
+        ('{"history": [{"t": 5768262400, "p": 0.4}]}', ["yet to come"]),
         (b"PAR1 cut short", ["Cannot read this file"]),
         ('[{"t": 1768262400, "p": 0.4},\n{"t": }]', ["line 2"]),
         ('[{"t": 1768262400, "p": 0.4}, 7]', ["item 2", "objects"]),
         ('{"a": [{"t": 1768262400}], "b": [{"p": 0.4}]}', ["--sheet", "'a', 'b'"]),
         ("date,p,p\n2026-01-01,0.4,0.5", ["Two columns"]),
         ('title,date\n"Two\nlines",2026-01-01\nOwl,soon', ["line 4", "'soon'"]),
+        (bz2.compress(CLEAN.encode()), ["bzip2", "Unpack"]),
+        (b"\xd0\xcf\x11\xe0 an old workbook", [".xlsx"]),
+        ("<!DOCTYPE html><p>Please sign in</p>", ["not a feed"]),
+        (STREAM + STREAM, ["'book' are nested"]),
+        ("year,day,lead,seats\n2026,2026-01-01,0.4,51", ["--column", "Not all of the numbers"]),
+        ("text,words,pub_date\nOwls nest.,410,2026-01-01", ["--title-column"]),
+        ("market_id,date,before,after\n7,2026-01-01,0.4,0.5", ["'before', 'after'", "--column"]),
         (json.dumps(record()), ["finished records"]),
     ],
 )
@@ -123,9 +126,12 @@ def test_bad_input_says_where_and_changes_nothing(load, corpus, content, words):
     assert prices_in(corpus, "question") == {QUESTION: EXPECTED}
 
 
-@pytest.mark.parametrize(("limit", "message"), [("MAX_BYTES", "limit"), ("MAX_COLUMNS", "columns")])
-def test_limits(load, monkeypatch, limit, message):
-    monkeypatch.setattr(table, limit, 1)
+@pytest.mark.parametrize(
+    ("module", "limit", "message"),
+    [(formats, "MAX_BYTES", "limit"), (table, "MAX_COLUMNS", "columns")],
+)
+def test_limits(load, monkeypatch, module, limit, message):
+    monkeypatch.setattr(module, limit, 1)
     assert message in load(CLEAN, *ASKED, code=2)
 
 
@@ -135,7 +141,7 @@ def test_it_says_what_was_read_and_repeats_harmlessly(load):
     for words in ("semicolons", "from 0.45 on 2026-01-12", "day first", "Skipped: 1 empty prices"):
         assert words in output
     assert "(0 new)" in load(CLEAN, *ASKED)
-    assert "Replaced 1 prices" in load(CLEAN.replace("0.45", "0.46"), *ASKED)
+    assert "Replaced 1 prices" in load(CLEAN.replace("0.45", "0.46"), *ASKED, "--replace")
 
 
 def test_end_of_day(load, corpus):
@@ -252,7 +258,9 @@ def test_kalshis_exports(swm, corpus):
 
 
 @pytest.mark.parametrize(
-    ("name", "days"), [("close", 1), ("Adj Close", 1), ("yes_close", 1), ("previous close", 0)]
+    ("name", "days"),
+    [(name, 1) for name in ("close", "Adj Close", "yes_close", "Last", "last_price", "lastPrice")]
+    + [(name, 0) for name in ("previous close", "Finishes last", "Last of Us")],
 )
 def test_a_close_is_from_its_days_end(load, corpus, name, days):
     load(CLEAN.replace("price", name), *ASKED)
@@ -308,6 +316,12 @@ ONE = {"Q": {T0: 0.4}}
         ("date,p\n2026-01-01,0.3\n2026-01-01,0.4", "two prices", "--keep=last", ONE),
         (alternating("Model", "a", "b"), "'Model'", "--outcome-column=model", APART),
         (alternating("Model", "a", "b"), "'Model'", "--market-column=model", APART),
+        (alternating("name", "a", "b"), "'name'", "--outcome-column=name", APART),
+        (f"t,name,p\n{T0},a,0.4\n{T0 + 1},b,", "'name'", "--ignore-column=name", ONE),
+        (alternating("side", "back", "lay"), "'side'", "--ignore-column=side", TOGETHER),
+        ("end_date,p\n2026-01-01,0.4", "an end", "--time-column=end_date", ONE),
+        ("resolvedAt,p\n2026-01-01,0.4", "an end", "--time-column=resolvedAt", ONE),
+        ("marketEnd,p\n2026-01-01,0.4", "an end", "--time-column=marketEnd", ONE),
         (alternating("id", 7, 8), "'id'", "--ignore-column=id", TOGETHER),
         (alternating("strike", 4.1, 4.2), "'strike'", "--ignore-column=strike", TOGETHER),
         (alternating("side", "YES", "NO"), "'side'", "--ignore-column=side", TOGETHER),
@@ -342,6 +356,11 @@ def test_a_column_that_could_change_the_meaning_needs_a_flag(
         (alternating("side", "yes", "no").replace(",p", ",yes_price"), TOGETHER),
         (alternating("volume", 10, 20), TOGETHER),
         (alternating("outcome", "Yes", "No"), AS_YES),
+        ("date,name,p\n2026-01-01,heron,0.4", ONE),
+        ("seen,p\n20260101T000000Z,0.4", ONE),
+        ("weekend,p\n2026-01-01,0.4", ONE),
+        ("day,as_of,p\nThursday,2026-01-01,0.4", ONE),
+        ("ticker,title,made,p\nX,Q,2026-01-01,0.4\nX,Q,2026-01-02,0.5", {"Q": daily([0.4, 0.5])}),
         ("date,outcome,p\n2026-01-01,No,0.57\n2026-01-01,Yes,0.4", ONE),
         ("date,p,expires\n2026-01-01,0.4,2026-09-01", ONE),
         (f"date,timestamp,p\n01/01/2026,{T0 + 60},0.4", {"Q": {T0 + 60: 0.4}}),
@@ -373,6 +392,56 @@ def test_columns_that_are_understood_need_no_flag(load, corpus, content, expecte
 )
 def test_tables_that_would_be_misread_are_refused(load, content, message):
     assert message in load(content, "--question=Q", code=2)
+
+
+def test_a_named_column_leaves_the_question_as_typed(load, corpus):
+    content = "year,run,holds,falls\n2026,2026-01-01,.3,.7"
+    load(content, "--column=holds", "--question=Will it hold?")
+    load(content, "--column=falls", "--question=It {}?")
+    assert prices_in(corpus, "question") == {"Will it hold?": {T0: 0.3}, "It falls?": {T0: 0.7}}
+
+
+def test_a_name_is_the_outcome_that_the_question_asks_for(load, corpus):
+    load(alternating("name", "a", "b"), "--question=Q ({})")
+    assert prices_in(corpus, "question") == APART
+
+
+def test_no_is_a_side_even_beside_a_match_between_teams(load, corpus):
+    rows = ["Rain?,0.9,No", "Rain?,0.8,No", "Elm v Oak,0.6,Elm", "Elm v Oak,0.3,Oak"]
+    load("t,question,p,outcome\n" + "".join(f"{T0 + 3600 * i},{r}\n" for i, r in enumerate(rows)))
+    assert prices_in(corpus, "question") == {
+        "Rain?": hourly(0.1, 0.2),
+        "Elm v Oak (Elm)": hourly(None, None, 0.6),
+        "Elm v Oak (Oak)": hourly(None, None, None, 0.3),
+    }
+
+
+@pytest.mark.parametrize("step", [1, -1])
+@pytest.mark.parametrize(("keep", "price"), [("first", 0.5), ("last", 0.7)])
+def test_first_and_last_follow_the_order_of_the_times(load, corpus, step, keep, price):
+    rows = [f"{T0},0.4", *(f"{T0 + 3600},{p}" for p in (0.5, 0.6, 0.7))]
+    load("\n".join(["t,p", *rows[::step]]), "--question=Q", f"--keep={keep}")
+    assert prices_in(corpus, "question") == {"Q": hourly(0.4, price)}
+
+
+def test_a_file_named_as_json_is_judged_as_json(load):
+    message = load('\n// my export\n[{"title": "Owl seen"}]', name="news.json", code=2)
+    assert "line 2: Not valid JSON" in message
+
+
+def test_a_flattened_headline_is_the_title(load, corpus):
+    load("snippet,word_count,pub_date,headline.main\nIt flew.,300,2026-01-01,Owl seen")
+    assert [item.article for item in news_in(corpus)] == ["Owl seen | It flew."]
+
+
+def test_a_saved_feed(load, corpus):
+    item = "<title>Owl &amp; vole</title><pubDate>Tue, 13 Jan 2026 09:05:00 EST</pubDate>"
+    channel = f"<title>Wire</title><item>{item}</item><item><title>Undated</title></item>"
+    output = load(f'<rss version="2.0"><channel>{channel}</channel></rss>', name="feed.xml")
+    assert "Skipped: 1 items" in output
+    (item,) = news_in(corpus)
+    assert (item.title, item.published_at) == ("Owl & vole", "2026-01-13T14:05:00Z")
+    assert item.source == "Wire"
 
 
 def test_a_candidates_result_is_not_taken_for_a_side(load, corpus):
@@ -424,10 +493,11 @@ def test_html_in_news_becomes_text_and_other_text_is_kept(load, corpus):
 
 
 def test_a_dry_run_reports_the_same_and_changes_nothing(load, corpus, tmp_path):
+    flags = (*ASKED, "--replace")
     for content in (CLEAN, CLEAN.replace("0.45", "0.46") + "2026-01-15,0.2"):
         before = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.stem != "table"}
-        shown = load(content, *ASKED, "--dry-run")
+        shown = load(content, *flags, "--dry-run")
         assert before == {p: p.read_bytes() for p in tmp_path.rglob("*") if p.stem != "table"}
-        assert shown == load(content, *ASKED) + "This was a dry run, so nothing was stored.\n"
+        assert shown == load(content, *flags) + "This was a dry run, so nothing was stored.\n"
     assert "(1 new)" in shown
     assert "the time from 'date', the price from 'price'" in shown

@@ -158,6 +158,37 @@ def test_a_workbook_with_titles_and_several_sheets(corpus, tmp_path):
 
 def test_the_size_limit_counts_a_workbook_unzipped(corpus, tmp_path, monkeypatch):
     pd.DataFrame({"date": DAYS, "price": 0.4}).to_excel(file := tmp_path / "book.xlsx", index=False)
-    monkeypatch.setattr("swm_jax.corpus.importing.table.MAX_BYTES", file.stat().st_size + 1)
+    monkeypatch.setattr("swm_jax.corpus.importing.formats.MAX_BYTES", file.stat().st_size + 1)
     with pytest.raises(SwmError, match="over the limit"):
         import_files(file, corpus, question="Q")
+
+
+@pytest.mark.parametrize("text", ["", "x" * 1000], ids=["many rows", "one long text"])
+def test_the_size_limit_counts_parquet_unpacked(corpus, tmp_path, monkeypatch, text):
+    frame = pd.DataFrame({"t": T0, "p": 0.4, "note": [text] * (200 if text else 20_000)})
+    frame.to_parquet(file := tmp_path / "packed.parquet")
+    monkeypatch.setattr("swm_jax.corpus.importing.formats.MAX_BYTES", 100_000)
+    assert file.stat().st_size < 100_000
+    with pytest.raises(SwmError, match="over the limit"):
+        import_files(file, corpus, question="Q")
+
+
+def test_a_stray_cell_is_named_and_other_sheets_are_not_read(corpus, tmp_path):
+    book, file = Workbook(), tmp_path / "book.xlsx"
+    for name in ("Clean", "Stray"):
+        sheet = book.create_sheet(name)
+        sheet.append(["Date", "Price"])
+        sheet.append([date(2026, 1, 1), 0.4])
+    sheet["XFD3"] = "x"
+    book.save(file)
+    with pytest.raises(SwmError, match="Cell XFD3"):
+        import_files(file, corpus, sheet="Stray", question="Q")
+    import_files(file, corpus, sheet="Clean", question="Q")
+    assert prices_in(corpus, "question") == {"Q": {T0: 0.4}}
+
+
+@pytest.mark.parametrize("step", ["importing.formats.from_frame", "import_files.read_prices"])
+def test_running_out_of_memory_is_one_message(corpus, monkeypatch, step):
+    monkeypatch.setattr(f"swm_jax.corpus.{step}", lambda *_: bytes(2**60))
+    with pytest.raises(SwmError, match=r"too large.*Split it"):
+        import_files(SERIES, corpus, question="Q")

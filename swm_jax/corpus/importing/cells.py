@@ -17,7 +17,8 @@ USUAL_ORDERS = {".": ["dmy"], "/": ["dmy", "mdy"], "-": ["dmy", "mdy", "ymd"]}
 NUMERIC_DATE = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?!\d)\.?(.*)")
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _TIME = re.compile(
-    r"(?i)\d{1,4}[-/.] ?\d\d?[-/.] ?\d\d|[12]\d{9}(\d{3})?([.,]\d+)?$|(19|20)\d\d[01]\d[0-3]\d$"
+    r"(?i)\d{1,4}[-/.] ?\d\d?[-/.] ?\d\d|[12]\d{9}(\d{3})?([.,]\d+)?$"
+    r"|(19|20)\d\d[01]\d[0-3]\d($|T\d{4})"
     rf"|(\d\d?\w{{0,2}}[-. ]+{_MONTH}|{_MONTH} \d\d?\w{{0,2}})[-, ]+\d\d"
 )
 _HOURS = dict(EST=-5, EDT=-4, CDT=-5, MST=-7, MDT=-6, PST=-8, PDT=-7, CET=1, CEST=2)  # noqa: C408
@@ -28,6 +29,34 @@ HUNDREDTHS, MONEY = "%|¢|c", r"\$|us\$|usd|€|£"  # These signs give the unit
 _SIGN = rf"\s*(?:{HUNDREDTHS}|{MONEY})?\s*"
 NUMBER = re.compile(rf"(?i)'?{_SIGN}([-+−]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[-+]?\d+)?){_SIGN}")
 _MISSING = {"", "-", "--", "–", "—", ".", "?", "na", "n/a", "n.a.", "#n/a", "nan", "null", "none"}
+TRUTHS = dict.fromkeys(["true", "yes", "y", "t", "1", "1.0"], True)
+TRUTHS |= dict.fromkeys(["false", "no", "n", "f", "0", "0.0"], False)
+_UNPAID = r"open|active|pending|unresolved|tbd|void(ed)?|invalid|annulled|ambiguous|cancel(l?ed)?"
+
+
+def read_truth(cell: str) -> bool | None:
+    if cell and cell.casefold() not in TRUTHS:
+        raise SwmError(f"Cannot read {cell[:40]!r}. Write true or false, or leave it empty.")
+    return TRUTHS.get(cell.casefold())
+
+
+def is_payout(cell: str) -> bool:
+    return cell.casefold() in TRUTHS or bool(NUMBER.fullmatch(cell))
+
+
+def read_payout(cell: str) -> float | None:
+    """Returns what one Yes share paid, or None for a market that is open or was called off."""
+    if (text := cell.casefold()) in TRUTHS:
+        return float(TRUTHS[text])
+    if text in _MISSING or re.fullmatch(_UNPAID, text):
+        return None
+    share = read_number(text) if NUMBER.fullmatch(text) else math.nan
+    if not 0 <= (share := share / (100 if re.search(HUNDREDTHS, text) else 1)) <= 1:
+        raise SwmError(
+            f"Cannot read {cell[:40]!r} as what a Yes share paid. Write yes, no, a fraction such "
+            "as 0.5, or nothing. Or leave this out with --ignore-column."
+        )
+    return share
 
 
 def read_number(cell: str) -> float:

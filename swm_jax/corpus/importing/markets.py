@@ -2,12 +2,13 @@
 
 import hashlib
 import re
+import time
 from collections.abc import Mapping
 from dataclasses import replace
-from datetime import date
+from datetime import date, datetime
 from typing import Any
 
-from swm_jax.corpus.importing.cells import seconds
+from swm_jax.corpus.importing.cells import read_payout, read_truth
 from swm_jax.corpus.importing.roles import SERIES, Roles
 from swm_jax.corpus.store import Market
 from swm_jax.corpus.words import words
@@ -18,16 +19,14 @@ from swm_jax.support.times import DAY
 LABELS = [*SERIES, "event", "description", "category", "platform"]  # These describe a market.
 
 
-_TRUTHS = dict.fromkeys(["true", "yes", "y", "t", "1", "1.0"], True)
-_TRUTHS |= dict.fromkeys(["false", "no", "n", "f", "0", "0.0"], False)
-
-
 def read_markets(roles: Roles, known: Mapping[str, Market]) -> list[Market]:
     """A table with no questions adds its facts to the markets that are `known`."""
     markets: dict[str, Market] = {}
-    rows = roles.frame(LABELS).itertuples()
-    truths = roles.table.convert(roles.text("exclusive"), _truth)
-    for row, exclusive, end in zip(rows, truths, _ends(roles), strict=True):
+    rows, platform = roles.frame(LABELS).itertuples(), roles.layout.platform if roles.layout else ""
+    truths = roles.table.convert(roles.text("exclusive"), read_truth)
+    payouts = roles.table.convert(roles.text("payout"), read_payout)
+    facts = zip(rows, truths, _ends(roles), payouts, _moments(roles, "settled"), strict=True)
+    for row, exclusive, end, payout, settled_at in facts:
         identity = plain(str(row.market))
         question = _question(row.question, row.subtitle or row.outcome)
         if identity and not roles.columns["question"]:
@@ -37,9 +36,18 @@ def read_markets(roles: Roles, known: Mapping[str, Market]) -> list[Market]:
             question = known[identity].question
         if not identity or not question:
             raise roles.table.fault("A market needs an id and a question. Add them.", row.Index)
-        if identity in markets and markets[identity].question != question:
-            raise roles.table.fault("This id already has another question. Keep one.", row.Index)
-        market = Market(identity, identity, question, exclusive=exclusive, scheduled_end=end)
+        if payout is None and (identity not in known or known[identity].payout is None):
+            settled_at = None
+        elif settled_at and settled_at > time.time() + DAY:
+            fault = (
+                "This market has a result, but settles on a day that is yet to come. Correct it."
+            )
+            raise roles.table.fault(fault, row.Index, roles.columns["settled"][0])
+        market = Market(identity, identity, question, "", platform, exclusive=exclusive)
+        market = replace(market, scheduled_end=end, payout=payout, settled_at=settled_at)
+        for name in ("question", "payout"):
+            if getattr(markets.get(identity, market), name) != getattr(market, name):
+                raise roles.table.fault(f"This id already has another {name}. Keep one.", row.Index)
         markets[identity] = _described(market, row)
     if not markets:
         raise roles.table.fault("The corpus has none of these markets. Import their questions too.")
@@ -50,21 +58,22 @@ def read_markets(roles: Roles, known: Mapping[str, Market]) -> list[Market]:
     return list(markets.values())
 
 
-def name_series(row: Any, default: Market, known: Mapping[str, Market]) -> Market:
-    """`row` has the `LABELS` of one series, and `default` has what the flags say of them all."""
+def name_series(row: Any, default: Market, known: Mapping[str, Market], own_ids: int = 0) -> Market:
+    """`row` has the `LABELS` of one series, and `default` has what the flags say of them all.
+
+    `own_ids` counts the table's markets, if an exchange wrote it and so gave their ids.
+    """
     name, question = plain(row.market), _question(row.question, row.subtitle)
     given = default.question
     outcome = plain(row.outcome or ("" if question else row.subtitle))
     outcome = "" if outcome.casefold() == "yes" else outcome
     if name in known and not outcome:
-        if question and question.casefold() != known[name].question.casefold():
-            raise SwmError(
-                f"Market {name[:80]!r} already has another question. Give this one another id, "
-                "or import a file of market_id and question to reword it."
-            )
-        return _described(known[name], row)
+        return _described(Market(name, name, question or known[name].question), row)
     if question or name in known:
-        question = question or known[name].question
+        question, given = question or known[name].question, given * (not own_ids)
+    elif given and name and own_ids:  # The id is kept, so that the exchange's other files match.
+        is_whole = own_ids == 1 and (outcome or "{}" not in given)
+        question, given = given if is_whole else _filled(given, name), ""
     elif given:  # The names tell its series apart, unless they are questions themselves.
         name, outcome = "", ", ".join(filter(None, [name, outcome]))
         is_question = outcome.endswith("?") and "{}" not in given
@@ -80,33 +89,39 @@ def name_series(row: Any, default: Market, known: Mapping[str, Market]) -> Marke
         each = f" In it, {{}} stands for each outcome, such as {outcome[:80]!r}." if outcome else ""
         raise SwmError(f'The table does not say what was asked. Give --question "...".{each}')
     event = name or _identity(question)
-    if "{}" in question and outcome:
-        question = question.replace("{}", outcome)
-    elif "{}" in given:
+    if "{}" in given and not ("{}" in question and outcome):
         raise SwmError("No outcome is named to stand for the {} in --question. Write it out.")
-    else:
-        question = _question(question, outcome)
+    question = _filled(question, outcome) if outcome else question
     identity = name if name and not outcome else _identity(f"{name} {question}")
     return _described(replace(default, market_id=identity, event_id=event, question=question), row)
-
-
-def _truth(cell: str) -> bool | None:
-    if cell and cell.casefold() not in _TRUTHS:
-        raise SwmError(f"Cannot read {cell[:40]!r}. Write true or false, or leave it empty.")
-    return _TRUTHS.get(cell.casefold())
 
 
 def _ends(roles: Roles) -> list[int | None]:
     """No model sees the end, so a column that the user did not name may be unreadable."""
     try:
-        ends = roles.times("end")
+        return _moments(roles, "end")
     except SwmError as error:
         if roles.options.named("end") or not roles.columns["question"]:
             raise
         roles.table.notes.add(f"no scheduled ends ({error.message.rstrip('.')})")
         return [None] * len(roles.table.cells)
-    # A day with no time lasts to its end.
-    return [int(seconds(x) + (DAY - 1) * (type(x) is date)) if x else None for x in ends]
+
+
+def _moments(roles: Roles, role: str) -> list[int | None]:
+    """A day with no time lasts to its end."""
+
+    def seconds(moment: date, zone: Any) -> int:
+        if not isinstance(moment, datetime):
+            moment = datetime.combine(moment, datetime.max.time(), zone)
+        return int(moment.replace(microsecond=0).timestamp())
+
+    if not roles.columns[role]:
+        return [None] * len(roles.table.cells)
+    return [m and seconds(m, z) for m, z in zip(roles.times(role), roles.zones(), strict=True)]
+
+
+def _filled(question: str, name: str) -> str:
+    return question.replace("{}", name) if "{}" in question else _question(question, name)
 
 
 def _question(title: Any, subtitle: Any) -> str:

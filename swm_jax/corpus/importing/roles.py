@@ -1,22 +1,23 @@
 """Decides what a table holds and which role each column plays, or asks for the flag that says."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from datetime import date, datetime
-from typing import Literal
+from datetime import date, datetime, tzinfo
 
 import pandas as pd
-from dateutil import tz
 
 from swm_jax.corpus.importing import cells
+from swm_jax.corpus.importing.layouts import recognise
+from swm_jax.corpus.importing.options import ROLES, ImportOptions
 from swm_jax.corpus.importing.table import NAMES, Sheet, key, listed
+from swm_jax.corpus.importing.zones import names_local_time, read_zone
+from swm_jax.method.frames import is_zone
 from swm_jax.support.errors import SwmError
 from swm_jax.support.times import HOUR
 
-ROLES = (*NAMES, "side", "ignore")
 SERIES = ["market", "question", "subtitle", "outcome"]  # These roles tell series apart.
+_FACTS = ["exclusive", "end", "payout", "settled"]  # Only a table of markets has these roles.
 _BY_NAME = {  # In each kind of table, columns take these roles without a flag.
     "markets": ["market", "event", "question", "subtitle", "description", "category", "platform"],
     "prices": ["market", "question", "subtitle"],
@@ -28,55 +29,26 @@ _QUOTE = "(yes|no|best)?(bid|ask|spread|open|high|low|mid)(share)?(price)?(dolla
 _COUNT = r"#|no|n|row|size|amount|count|trade|.*ercount|.*(volume|openinterest|liquidity|sample).*"
 _RESULT = ".*(resol|result|outcome|settle|winner|won|closed|active).*"
 _CLOCK = r"(?i)\d\d?:\d\d(:\d\d(\.\d+)?)? ?([AP]M)? ?(Z|[A-Z]{2,4}|[+-][\d:]+)?"
-_LOCAL = r"(?i)\b([ECMP][SD]?T|CES?T|[BIJ]ST|local|eastern|central|mountain|pacific)\b"
-
-
-@dataclass(frozen=True)
-class ImportOptions:
-    """Holds the flags of `swm import`, whose `--help` describes them. `columns` is `--column`."""
-
-    question: str | None = None
-    rules: str = ""
-    columns: str | Sequence[str] | None = ()
-    time_column: str | Sequence[str] | None = None
-    unit: Literal["probability", "percent", "cents", "odds"] | None = None
-    date_order: Literal["dmy", "mdy", "ymd"] | None = None
-    timezone: str | None = None
-    end_of_day: bool = False
-    encoding: str | None = None
-    sheet: str | None = None
-    keep: Literal["first", "last"] | None = None
-    roles: Mapping[str, str | Sequence[str] | None] = field(default_factory=dict)
-
-    def named(self, role: str) -> Sequence[str]:
-        names = self.roles.get(role) or {"price": self.columns, "time": self.time_column}.get(role)
-        return [names] if isinstance(names, str) else names or ()
+_END = r"(?i:(\b|_)end(s|ed|ing)?(\b|_))|[a-z]End|(\b|_)ends?[A-Z]"
+_MAYBE_OUTCOME = "name|side"  # These may as well be a trader's name, or a bid and an ask.
 
 
 class Roles:
     """Gives columns their roles, by flags or else by names. It refuses others that may matter."""
 
     def __init__(self, table: Sheet, options: ImportOptions) -> None:
-        self.table, self.options = table, options
+        self.table, self.options, self.layout = table, options, recognise(table)
         self.columns = {role: table.find(options.named(role)) for role in ROLES}
-        zone = options.timezone or "UTC"  # dateutil would also take a path, which is no zone.
-        self.zone = cells.ZONES.get(zone.upper()) or tz.gettz(re.sub(r"^/|[^A-Za-z_/-]", "?", zone))
-        if not self.zone:
-            raise SwmError(f"Unknown --timezone {zone!r}. Write it like Europe/Berlin.")
-        self.kind = self._find_kind()
-        for role in _BY_NAME[self.kind]:
-            self._assign(role, self.called(role)[:1])
-        if self.kind != "news":
-            self._assign("question", self.called("title")[:1])
-        if self.kind == "markets":
-            for role in ("exclusive", "end"):
-                self._assign(role, self.called(role)[:1])
-            self._assign("market", self._matching("id") or self.columns["event"])
+        self.flagged = {role for role, names in self.columns.items() if names}
+        if not (zone := read_zone(options.timezone or "UTC")):
+            raise SwmError(f"Unknown --timezone {options.timezone!r}. Write it like Europe/Berlin.")
+        self.zone = zone
+        if self.layout:
+            self._follow(self.layout.roles)
         else:
-            self._find_time()
-        if self.kind == "prices":
-            self._find_prices()
-            self._find_outcome()
+            self._guess()
+        if self.kind != "markets":
+            self.columns |= {role: [] for role in _FACTS}
         for row in table.cells.index[self.text("market").str.fullmatch(r"[\d.,]+[eE]\+\d+")]:
             raise table.fault("This id was rounded like a number. Save the ids as text.", row)
 
@@ -102,24 +74,76 @@ class Roles:
     def times(self, role: str = "time") -> list[date | None]:
         """Returns each row's moment with its zone, or its day if it has no time of day."""
         table, column = self.table, self.text(role)
-        names = " ".join(self.columns[role]).replace("_", " ")
-        if re.search(_LOCAL + r"|(UTC|GMT) ?[-+−]0?[1-9]", names) and not self.options.timezone:
-            remedy = "Name their zone, as in --timezone America/New_York."
-            raise table.fault(f"These times are local. {remedy}", column=column.name)
         orders = [self.options.date_order] if self.options.date_order else list[str]()
         for cell in column.unique():  # One date such as 13/04 settles how the others are read.
             if match := cells.NUMERIC_DATE.fullmatch(cells.tidied(cell)):
                 orders = list(cells.numeric_days(match, orders)) or orders
         table.notes.update(f"dates {cells.ORDERS[order]}" for order in orders[:1])
+        moments = table.convert(column, lambda c: cells.read_time(c, orders) if c else None)
+        bare = {type(m) for m in moments if m and not getattr(m, "tzinfo", None)}
+        # News with only a date counts from when that day has ended everywhere.
+        if not bare or (self.kind == "news" and datetime not in bare):
+            return moments
+        if not (self.options.timezone or self.columns["timezone"]):
+            self._check_no_zone(self.columns[role], datetime in bare)
+        if datetime in bare and self.text("timezone").eq("").any():
+            table.notes.add(f"times with no zone as {self.options.timezone or 'UTC'}")
+        return [
+            m.replace(tzinfo=zone) if isinstance(m, datetime) and not m.tzinfo else m
+            for m, zone in zip(moments, self.zones(), strict=True)
+        ]
 
-        def read(cell: str) -> date | None:
-            moment = cells.read_time(cell, orders) if cell else None
-            if isinstance(moment, datetime) and not moment.tzinfo:
-                table.notes.add(f"times with no zone as {self.options.timezone or 'UTC'}")
-                return moment.replace(tzinfo=self.zone)
-            return moment
+    def zones(self) -> list[tzinfo]:
+        """Returns the zone of each row's times, for those that do not state their own."""
 
-        return table.convert(column, read)
+        def read(cell: str) -> tzinfo:
+            if zone := read_zone(cell) if cell else self.zone:
+                return zone
+            remedy = "Write it like Europe/Berlin or +01:00, or give --ignore-column."
+            raise SwmError(f"Cannot read {cell[:40]!r} as one time zone. {remedy}")
+
+        return self.table.convert(self.text("timezone"), read)
+
+    def _check_no_zone(self, names: list[str], has_clock: bool) -> None:
+        """Refuses to take times for UTC if anything in the table says that they may not be."""
+        if names_local_time(" ".join(names), self.table.captions, has_clock):
+            remedy = "Name their zone, as in --timezone America/New_York or --timezone UTC."
+            raise self.table.fault(f"These times seem to be local. {remedy}", column=names[0])
+        others = [
+            n for n in self.columns["ignore"] if n not in self.table.find(self.options.all_named)
+        ]
+        for name in [] if _says_utc(names) or not has_clock else self.unused + others:
+            if re.search("zone|offset|tz$", key(name)) and any(map(read_zone, self._sample(name))):
+                remedy = "Name it with --timezone-column if so, or else with --ignore-column."
+                raise self.table.fault(f"This may be the times' zone. {remedy}", column=name)
+
+    def _follow(self, roles: dict[str, str]) -> None:
+        """Takes a known layout's roles, except where the flags say otherwise."""
+        self.kind = "prices" if "price" in roles or self.columns["price"] else "markets"
+        replaced = {"outcome", "side"} if self.flagged & {"outcome", "side"} else set()
+        for role, name in roles.items():
+            self._assign(role, [name] if name in self.unused and role not in replaced else [])
+        self.columns["ignore"] += self.unused
+
+    def _guess(self) -> None:
+        self.kind = self._find_kind()
+        for role in _BY_NAME[self.kind]:
+            self._assign(role, self.called(role)[:1])
+        if self.kind != "news":
+            self._assign("question", self.called("title")[:1])
+        zones = [name for name in self.unused if is_zone(name)]
+        if self.kind == "markets":
+            for role in ("exclusive", "end"):
+                self._assign(role, self.called(role)[:1])
+            self._assign("market", self._matching("id") or self.columns["event"])
+            self._find_payout()
+        else:
+            self._find_time()
+        self._assign("timezone", [] if _says_utc(self.columns["time"]) else zones[:1])
+        self.columns["ignore"] += [name for name in zones if name in self.unused]
+        if self.kind == "prices":
+            self._find_prices()
+            self._find_outcome()
 
     def _assign(self, role: str, names: list[str]) -> None:
         self.columns[role] = self.columns[role] or names
@@ -150,32 +174,68 @@ class Roles:
         if self.columns["price"] or self.columns["title"] or ("title" in has and is_news):
             return "prices" if self.columns["price"] else "news"
         ids = self.columns["market"] + self.called("market") + self._matching("id|event(id|ticker)")
-        if ids and not has & {"time", "price"} and has & {"exclusive", "end"}:
+        has_facts = has & {*_FACTS} or self._payouts(self._matching("outcome"))
+        if ids and not has & {"time", "price"} and has_facts:
             ends = self._matching(_DEADLINE) + self.called("end")
             if all(name in ends for name in self._dated()):
                 return "markets"
         if ids and has & {"question", "title"} and "time" not in has:
             dates = [name for name in self._dated() if name not in self._matching(_DEADLINE)]
-            if not dates or (has & {"question", "event"} and self.table.cells[ids[0]].is_unique):
-                return "markets"
-            raise self.table.fault(
-                f"If this lists markets, name {listed(dates)} with --ignore-column. If it holds "
-                "prices or news, name their dates with --time-column."
-            )
+            is_list = self.table.cells[ids[0]].is_unique
+            if has & {"question", "event"} if is_list and dates else not dates:
+                # Several prices of one market are a series, whatever their dates are called.
+                return "markets" if is_list or "price" not in has or not self._dated() else "prices"
+            if is_list:
+                raise self.table.fault(
+                    f"If this lists markets, name {listed(dates)} with --ignore-column. If it "
+                    "holds prices, give --column, and if news, --title-column."
+                )
         if "title" not in has or has & {"price", "question"} or self._matching(_QUOTE):
             return "prices"
         if "market" in has:
             raise self.table.fault("If this is news, give --title-column. If not, give --column.")
         return "news"
 
+    def _payouts(self, names: list[str]) -> list[str]:
+        """Returns the columns that hold some result, and not only prose or the names of winners."""
+        return [name for name in names if any(map(cells.is_payout, self._sample(name)))]
+
+    def _find_payout(self) -> None:
+        named, outcomes = self.called("payout"), self._payouts(self._matching("outcome"))
+        # A list of questions is worth having without its results, but a table of facts may not be.
+        named = self._payouts(named) or ([] if self.columns["question"] else named)
+        is_dated = self.columns["settled"] or self.called("settled")
+        if not self.columns["payout"] and (
+            len(named) > 1 or (outcomes and not named and not is_dated)
+        ):
+            raise self.table.fault(
+                f"{listed(named or outcomes)} may say how each market resolved. Name the column "
+                "that does with --payout-column, or leave one out with --ignore-column."
+            )
+        self._assign("payout", named or outcomes)
+        # With no result, a column such as resolution_date is only a plan.
+        if self.columns["payout"] or not self.columns["question"]:
+            self._assign("settled", self.called("settled")[:1])
+
     def _find_time(self) -> None:
         named, dated = self.called("time"), self._dated()
         clocks = [n for n in named if any(re.fullmatch(_CLOCK, c) for c in self._sample(n))]
         # A column that is named as a date comes first even if it holds none, so its fault shows.
-        days = [n for n in named if n in dated] + [n for n in named if n not in clocks]
-        if not (found := self.columns["time"] or days + dated):
+        # But one of mere words or small numbers, such as weekdays, is no rival for real dates.
+        odd = [
+            n for n in named if not all(re.fullmatch(r"\D*|\d{1,3}", c) for c in self._sample(n))
+        ]
+        days = [n for n in named if n in dated] + [n for n in odd if n not in clocks]
+        found = self.columns["time"] or days + dated or [n for n in named if n not in clocks]
+        if not found:
             raise self.table.fault(f"Name the dates with --time-column. {self.table.listing}")
         first, others = found[0], [] if self.columns["time"] else dated
+        if others == [first] and (first in self._matching(_DEADLINE) or re.search(_END, first)):
+            raise self.table.fault(
+                "These are the only dates, but they are named as an end or a resolution. If they "
+                "say when each row became known, name them with --time-column.",
+                column=first,
+            )
         harmless = [first, *(self._matching(_DEADLINE) if first in named else [])]
         if rivals := [n for n in others if n not in harmless and not self._repeats(first, n)]:
             raise self.table.fault(
@@ -209,26 +269,42 @@ class Roles:
         named, others = self.called("price"), self._matching(rf"{_COUNT}|index|id|unnamed\d+")
         others += [name for name in self.unused if re.search(r"(?i:[ _]id)$|[a-z]I[dD]$", name)]
         numbers = [n for n in self.unused if any(map(cells.NUMBER.fullmatch, self._sample(n)))]
-        self.outcomes = [] if named else [name for name in numbers if name not in others]
+        self.outcomes: list[str] = [] if named else [name for name in numbers if name not in others]
+        if self.columns["price"]:
+            return
+        remedy = "Name the prices with --column, or the headlines with --title-column."
+        if not named and (not self.outcomes or self.table.nested):
+            raise self.table.fault(f"{remedy} {self.table.listing}")
         differ = any(not self.table.cells[n].equals(self.table.cells[named[0]]) for n in named)
-        if not self.columns["price"] and (differ or {*self.outcomes} & {*self._matching(_QUOTE)}):
+        # Several numbers beside a market's id are measures of that market, and not its outcomes.
+        has_measures = len(self.outcomes) > 1 and self.columns["market"]
+        if differ or has_measures or {*self.outcomes} & {*self._matching(_QUOTE)}:
             choices = listed(named or self.outcomes)
             raise self.table.fault(f"The price may be any of {choices}. Name it with --column.")
-        self._assign("price", named[:1] or self.outcomes)
-        if not self.columns["price"]:
-            remedy = "Name the prices with --column, or the headlines with --title-column."
-            raise self.table.fault(f"{remedy} {self.table.listing}")
+        if self.options.unit != "odds" and any(map(self._is_large, self.outcomes)):
+            raise self.table.fault(
+                f"Not all of the numbers are prices. {remedy} {self.table.listing}"
+            )
+        self.columns["price"] = named[:1] or self.outcomes
+
+    def _is_large(self, name: str) -> bool:
+        """Returns whether most of a column's numbers are too large even for percentages."""
+        numbers = [cells.read_number(c) for c in self._sample(name) if cells.NUMBER.fullmatch(c)]
+        return 2 * sum(number > 100 for number in numbers) > len(numbers)
 
     def _find_outcome(self) -> None:
-        """Looks for whatever else tells one series from another, such as a name or a side."""
+        """Looks for whatever else tells one series from another, such as a candidate or a side."""
         values = {n: {*map(str.casefold, self.table.cells[n].unique())} - {""} for n in self.unused}
         # The side that a trader took does not change what the price is for.
         is_yes = all("yes" in name.casefold() for name in self.columns["price"])
         harmless = {"yes", "no", "buy", "sell"} if is_yes else {"yes", "buy", "sell"}
         self.columns["ignore"] += [name for name in values if values[name] <= harmless]
         sides = [name for name in self.unused if values[name] in ({"yes", "no"}, {"no"})]
-        named = [n for n in self.called("outcome") if not (n in sides and self._varies(n))][:1]
+        named = [n for n in self.called("outcome") if not (n in sides and self._varies(n))]
         has_markets = self.columns["market"] + self.columns["question"]
+        maybe = self._matching(_MAYBE_OUTCOME)
+        is_asked = "{}" in (self.options.question or "") and not has_markets
+        named = [name for name in named if is_asked or name not in maybe][:1]
         unsure = has_markets and not self.columns["outcome"] and [*map(key, named)] == ["outcome"]
         if unsure and not self._varies(named[0]):
             raise self.table.fault(
@@ -238,7 +314,7 @@ class Roles:
         self._assign("outcome", named)
         sides = [n for n in sides if self._varies(n) or n not in self._matching(_RESULT)]
         self._assign("side", [name for name in self._matching("outcome") if name in sides])
-        ids = self.called("market") + list(filter(self._recurs, self.unused))
+        ids = self.called("market") + maybe + list(filter(self._recurs, self.unused))
         if labels := [n for n in self.unused if n in sides or (n in ids and self._varies(n))]:
             raise self.table.fault(
                 f"The rows may hold several series, told apart by {listed(labels)}. Name each with "
@@ -258,3 +334,7 @@ class Roles:
         """Returns whether a column has more than one value within any one series."""
         rows = self.frame(SERIES).assign(value=self.table.cells[name]).query("value != ''")
         return bool(rows.drop_duplicates().duplicated(SERIES).any())
+
+
+def _says_utc(headings: list[str]) -> bool:
+    return bool(re.search(r"(?i)(utc|gmt)(?! ?[-+−]\d)(\b|_)", " ".join(headings)))

@@ -16,11 +16,15 @@ def _column(what: str) -> Any:
 def import_(
     files: Annotated[
         list[str],
-        Argument(help="Tables of markets, prices or news, as CSV, Excel, Parquet or JSON."),
+        Argument(help="Markets, prices or news, as CSV, Excel, Parquet, JSON or a saved feed."),
     ],
     corpus: CorpusFile,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Show what would be stored, and change nothing.")
+    ] = False,
+    replace: Annotated[
+        bool,
+        Option("--replace", help="Let the files replace stored prices, questions and payouts."),
     ] = False,
     question: Annotated[
         str | None,
@@ -32,6 +36,7 @@ def import_(
     rules: Annotated[str, Option(help="How the markets in a table of prices resolve.")] = "",
     column: Annotated[Names, _column("prices. Repeat it for each outcome")] = None,
     time_column: Annotated[Names, _column("dates. A second one gives the time of day")] = None,
+    timezone_column: Annotated[Names, _column("the time zone of each row's time")] = None,
     market_column: Annotated[Names, _column("each market's id")] = None,
     question_column: Annotated[Names, _column("each market's question")] = None,
     subtitle_column: Annotated[Names, _column("words to add to each question")] = None,
@@ -40,6 +45,8 @@ def import_(
     event_column: Annotated[Names, _column("the id of each market's event")] = None,
     exclusive_column: Annotated[Names, _column("true if the event has only one winner")] = None,
     end_column: Annotated[Names, _column("each market's scheduled end")] = None,
+    payout_column: Annotated[Names, _column("each market's result: yes, no or a fraction")] = None,
+    settled_column: Annotated[Names, _column("when each market was settled")] = None,
     category_column: Annotated[Names, _column("each market's categories")] = None,
     platform_column: Annotated[Names, _column("each market's exchange")] = None,
     title_column: Annotated[Names, _column("news headlines")] = None,
@@ -66,7 +73,7 @@ def import_(
     ] = False,
     keep: Annotated[
         Literal["first", "last"] | None,
-        Option(help="Which row to keep if a series has two prices at the same time."),
+        Option(help="Which of a series' prices to keep if two have the same time."),
     ] = None,
     sheet: Annotated[
         str | None, Option(help="The workbook's sheet to read, or the key of an array in JSON.")
@@ -78,8 +85,8 @@ def import_(
 ) -> None:
     """Add files of markets, prices or news to a corpus, and say what was read.
 
-    Columns with common names need no flag. If a column could change the meaning of a file, the
-    command stops and names the flag that settles it.
+    Columns with common names need no flag, and nor do the exchanges' own replies. If a column could
+    change the meaning of a file, the command stops and names the flag that settles it.
 
     Example: swm import poll.csv news.csv --corpus corpus.db --question "Will the measure pass?"
     """
