@@ -2,8 +2,8 @@
 
 import copy
 import logging
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import date
 from itertools import tee
@@ -20,7 +20,7 @@ from swm_jax.method.explanations import Explanation, explain
 from swm_jax.method.fans import Fans
 from swm_jax.method.forecast import NO_NEWS, Forecast, Forecasts, Point, check_reading
 from swm_jax.method.frames import has_rows
-from swm_jax.method.mixture import posterior_forecasts, prior_forecasts
+from swm_jax.method.mixture import chunks, posterior_forecasts, prior_forecasts
 from swm_jax.method.protocols import (
     About,
     Attributor,
@@ -79,6 +79,8 @@ class SocialWorldModel:
         self.quiet, self.memory_control = False, True
         self.calibration_is_named = True  # False if it only came with the models' folder.
         self._logged: set[str] = set()
+        self._in_turn: Callable[..., Any] = lambda work, *args: work(*args)
+        self._batch: int | None = None
         if calibration:
             calibration.check_models(self.identities)
 
@@ -158,6 +160,15 @@ class SocialWorldModel:
             notes.append(caveats.LATER_CALIBRATION)
         return swm, notes
 
+    def taking_turns(self, in_turn: Callable[..., Any], batch: int) -> Self:
+        """Returns a copy that forecasts `batch` queries at a time, through `in_turn(work, *args)`.
+
+        A server gives this to a long job, so that others can use the models between its batches.
+        """
+        swm = copy.copy(self)
+        swm._in_turn, swm._batch = in_turn, batch
+        return swm
+
     @property
     def is_dated(self) -> bool:
         return all(a.released and a.last_training_date for a in self.abouts.values())
@@ -196,7 +207,7 @@ class SocialWorldModel:
         query = self._asked(query)
         for model in self.models:
             if isinstance(model, Limited):
-                model.check(query)
+                self._in_turn(model.check, query)
 
     def warm_up(self) -> None:
         for model in self.models:
@@ -259,10 +270,9 @@ class SocialWorldModel:
     ) -> Impacts:
         """Does the slow half of `simulate_corpus`, on markets that are already chosen."""
         markets = across.scenarios_for(choice, timelines, days)
-        rollouts = self._simulator(markets, point, level).roll_out(markets, advance)
-        impacts, totals = across.impacts_of(choice, rollouts)
+        impacts, totals = across.impacts_of(choice, self._rollouts(markets, advance, point, level))
         for i, x in enumerate(impacts):
-            fans = Fans(self.dynamics, x.state, x.no_news, point, level)
+            fans = Fans(self._fair_to(x.state)[0].dynamics, x.state, x.no_news, point, level)
             impacts[i] = x._replace(path=fans.around(x.path), no_news=fans.around(x.no_news))
         return Impacts(impacts, totals, are_headlines)
 
@@ -291,10 +301,11 @@ class SocialWorldModel:
         level: float = DEFAULT_LEVEL,
     ) -> list[Rollout]:
         def ranged(rollout: Rollout) -> Rollout:
-            fans = Fans(self.dynamics, rollout.state, rollout.paths[NO_NEWS], point, level)
+            dynamics = self._fair_to(rollout.state)[0].dynamics
+            fans = Fans(dynamics, rollout.state, rollout.paths[NO_NEWS], point, level)
             return replace(rollout, paths={n: fans.around(x) for n, x in rollout.paths.items()})
 
-        return list(map(ranged, self._simulator(markets, point, level).roll_out(markets, advance)))
+        return list(map(ranged, self._rollouts(markets, advance, point, level)))
 
     def forecast(
         self,
@@ -325,22 +336,30 @@ class SocialWorldModel:
         point: Point = "mean",
         level: float = DEFAULT_LEVEL,
         sampling: Sampling | None = None,
+        keep_fits: bool = False,
     ) -> Forecasts:
-        """Streams one forecast for each query, in order. `sampling` says how they were picked."""
+        """Streams one forecast for each query, in order. `sampling` says how they were picked.
+
+        A calibration or ranges that were fitted on later prices than a query's are left out of its
+        forecast. `keep_fits` applies them anyway, for rows whose `origin` marks such days.
+        """
         check_reading(point, level)
-        policy, calibration = self.own_policy(policy), self.calibration
-        notes = list(calibration.misfits(level, sampling)) if calibration else []
-        if calibration and (why := calibration.other_cutoff(policy.news_cutoff)):
-            if self.calibration_is_named:
-                raise SwmError(why, field="calibration")
-            calibration, notes = None, [f"The calibration is left out. {why}"]
+        policy = self.own_policy(policy)
+        unsuited = self.calibration and self.calibration.other_cutoff(policy.news_cutoff)
+        if unsuited and self.calibration_is_named:
+            raise SwmError(unsuited, field="calibration")
         on_jumps = sampling is not None and sampling.favours_jumps
+
+        def finish(query: Query, forecast: Forecast) -> tuple[Forecast, date | None]:
+            swm, notes = (self, []) if keep_fits else self._fair_to(query.state)
+            calibration = None if unsuited else swm.calibration
+            notes += calibration.misfits(level, sampling) if calibration else []
+            notes += [f"The calibration is left out. {unsuited}"] * bool(unsuited)
+            forecast = swm._finish(calibration, query, forecast, point, level, on_jumps)
+            return forecast.noting(*notes), swm.horizon
+
         inputs, again = tee(_each(queries, Query, "Give each transition's `.query`."))
-        finished = (
-            self._finish(calibration, query, forecast, point, level, on_jumps).noting(*notes)
-            for forecast, query in zip(self._prior(inputs, policy), again, strict=True)
-        )
-        return Forecasts(self._with_notes(finished, advance))
+        return Forecasts(self._with_notes(map(finish, again, self._prior(inputs, policy)), advance))
 
     def explain(self, transition: Transition, policy: NewsPolicy = DEFAULT_POLICY) -> Explanation:
         """Ranks the news behind a past move, by the two models alone."""
@@ -352,7 +371,8 @@ class SocialWorldModel:
         self, queries: Iterable[Query], policy: NewsPolicy, advance: Advance = no_progress
     ) -> Iterator[Forecast]:
         """Forecasts by the two models alone, with no calibration and no range."""
-        return self._with_notes(self._prior(queries, policy), advance)
+        horizon = self.as_of(date.min)[0].horizon
+        return self._with_notes(((x, horizon) for x in self._prior(queries, policy)), advance)
 
     def forecast_with_posterior(
         self,
@@ -370,14 +390,22 @@ class SocialWorldModel:
                 yield transition
 
         forecasts = posterior_forecasts(self.world_model, checked(), self.own_policy(policy))
-        return Forecasts(self._with_notes(forecasts, advance))
+        horizon = self.as_of(date.min)[0].horizon
+        return Forecasts(self._with_notes(((x, horizon) for x in forecasts), advance))
+
+    def _fair_to(self, state: State) -> tuple[Self, list[str]]:
+        return self.as_of(day_of(state.last.t + DAY))
 
     def _prior(self, queries: Iterable[Query], policy: NewsPolicy) -> Iterator[Forecast]:
         if self.attributor is None:
             raise SwmError("Weighing news needs an attributor. Load one with the world model.")
         inputs, again = tee(queries)
         asked, policy = map(self._asked, inputs), self.own_policy(policy)
-        forecasts = prior_forecasts(self.world_model, self.attributor, asked, policy)
+        batches = (
+            prior_forecasts(self.world_model, self.attributor, batch, policy)
+            for batch in chunks(asked, self._batch)
+        )
+        forecasts = (x for batch in batches for x in self._in_turn(list, batch))
         return (
             x if x.t == query.t else replace(x, t=query.t).noting(caveats.FIRST_DAY)
             for x, query in zip(forecasts, again, strict=True)
@@ -422,17 +450,32 @@ class SocialWorldModel:
         forecast = forecast.noting(*caveats.of_dynamics(self.dynamics, query.state))
         return with_range(self.dynamics, query.state, forecast, median, point, level)
 
-    def _simulator(self, markets: Sequence[Scenarios], point: Point, level: float) -> Simulator:
+    def _rollouts(
+        self, markets: Sequence[Scenarios], advance: Advance, point: Point, level: float
+    ) -> list[Rollout]:
+        """Markets whose days leave out the same fits are simulated together, to share batches."""
         check_reading(point, level)
+        groups, rollouts = defaultdict(list), dict[int, Rollout]()
+        for i, market in enumerate(markets):
+            groups[tuple(self._fair_to(market.state)[1])].append(i)
+        for places in groups.values():
+            some = [markets[i] for i in places]
+            swm, notes = self._fair_to(some[0].state)
+            found = swm._simulator(some, notes, point, level).roll_out(some, advance)
+            rollouts.update(zip(places, found, strict=True))
+        return [rollouts[i] for i in range(len(markets))]
+
+    def _simulator(
+        self, markets: Sequence[Scenarios], left_out: list[str], point: Point, level: float
+    ) -> Simulator:
         asked = [market.state for market in markets if market.timelines]
         for state in asked:
             self._asked(Query.of(state, ()))
             if self.invented:
                 caveats.check_invented_market(state.question)
-        notes = caveats.of_models(self.abouts.values())
+        notes = caveats.of_models(self.abouts.values()) + left_out
         notes += self.calibration.misfits(level) if self.calibration else []
         notes += caveats.of_what_ifs(self.calibration, point)
-        notes += (note for state in asked for note in caveats.of_dynamics(self.dynamics, state))
 
         def finish(query: Query, forecast: Forecast) -> Forecast:
             strange = caveats.of_strange_headlines(query) if self.invented else []
@@ -449,19 +492,25 @@ class SocialWorldModel:
 
         return Simulator(self.world_model, self.attributor, finish)
 
-    def _with_notes(self, forecasts: Iterator[Forecast], advance: Advance) -> Iterator[Forecast]:
-        """Adds notes with each forecast's own counts, and logs the totals at the end."""
-        notes, horizon = caveats.of_models(self.abouts.values()), self.horizon or date.min
+    def _with_notes(
+        self, forecasts: Iterable[tuple[Forecast, date | None]], advance: Advance
+    ) -> Iterator[Forecast]:
+        """Adds notes with each forecast's own counts, and logs the totals at the end.
+
+        Each forecast comes with the `horizon` of the models and fits that made it.
+        """
+        notes, latest = caveats.of_models(self.abouts.values()), date.min
         dropped: Counter[str] = Counter()
         all_seen = 0
-        for forecast in forecasts:
-            forecast = forecast.noting(*notes)
+        for forecast, known in forecasts:
+            forecast, horizon = forecast.noting(*notes), known or date.min
             self._log(forecast.notes)
             dropped.update(forecast.dropped)
             all_seen += (seen := int(day_of(forecast.t) <= horizon))
+            latest = max(latest, horizon) if seen else latest
             advance()
             yield forecast.noting(*dropped_notes(forecast.dropped), *caveats.of_seen(seen, horizon))
-        totals = dropped_notes(dropped) + caveats.of_seen(all_seen, horizon)
+        totals = dropped_notes(dropped) + caveats.of_seen(all_seen, latest)
         for total in () if self.quiet else totals:
             log.warning("%s", total)
 

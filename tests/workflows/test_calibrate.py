@@ -3,12 +3,12 @@ import shutil
 
 import pytest
 
-from swm_jax import Calibration, SocialWorldModel, SwmError, read_transitions
+from swm_jax import Calibration, SocialWorldModel, State, SwmError, read_transitions
 from swm_jax.models import trained
 from swm_jax.models.calibration.band import Band
 from swm_jax.models.calibration.correction import Correction
 from swm_jax.workflows.calibrate import calibrate
-from tests.helpers import edit_json, every_day, read_lines, record, write_lines
+from tests.helpers import DAY, T0, edit_json, every_day, read_lines, record, write_lines
 
 
 @pytest.fixture
@@ -34,8 +34,11 @@ def test_calibrate_forecast_and_evaluate(swm, models, tmp_path):
     assert f"{fitted.gains['median'].prices:+.1%}" in shown
     assert "keeps a drift from prices" in shown
 
-    new = write_lines(tmp_path / "new.jsonl", *every_day(days=30, reversion=0.6, seed=2))
     flags = ["--calibration", file, "--point", "median", "--level", 0.8]
+    later = (
+        x for x in every_day(days=130, reversion=0.6, seed=2) if x["target"]["t"] > T0 + 100 * DAY
+    )
+    new = write_lines(tmp_path / "new.jsonl", *later)
     swm("forecast", new, *models, *flags, "--out", rows)
     for row in read_lines(rows):
         assert row["lower"] < row["pred_price"] == row["median_price"] < row["upper"]
@@ -118,11 +121,13 @@ def test_it_suits_its_models_wherever_they_lie(
     swm = SocialWorldModel.load(moved, attributor, calibration=fitted)
     assert not caplog.text
     query = next(read_transitions(data / "test.jsonl")).query
+    today = State.daily(query.state.question, [0.4, 0.41], day=swm.horizon)
     for _ in range(2):
-        (answer,) = swm.simulate(query.state, "It opens", level=0.99)
+        (answer,) = swm.simulate(today, "It opens", level=0.99)
     assert (answer.outlook.lower, answer.outlook.upper) == (0, 1)
     assert caplog.text.count("too few transitions") == 1
-    assert "may have seen" in swm.forecast(query.state, []).notes[-1]  # The calibration did.
+    (seen,) = swm.forecast_many([query], keep_fits=True)
+    assert "may have seen" in seen.notes[-1]  # The calibration did.
 
     edit_json(moved / "swm.json", step=99)
     with pytest.raises(SwmError, match="fitted for another world model"):
