@@ -19,6 +19,9 @@ from swm_jax.support.times import (
     parse_published,
 )
 
+# Outside these, adding a history or a horizon to a time could leave the calendar.
+FIRST_DAY, END_DAY = date(1980, 1, 1), date(2900, 1, 1)
+
 
 def _not_boolean(value: Any) -> Any:
     if isinstance(value, bool):
@@ -121,20 +124,22 @@ def checked_day(day: Any) -> date:
             day = TypeAdapter(Day).validate_python(day)
     except SwmError as error:
         raise SwmError(error.message, field="day") from None
-    if not 1980 <= day.year < 2900:
+    if not FIRST_DAY <= day < END_DAY:
         raise SwmError(f"{day} is too far off. Check the year.", field="date")
     return day
 
 
 def checked_now(now: Any) -> int:
     """Reads a moment to treat as the present. A day alone means its end, in UTC."""
-    if isinstance(now, int | float):
-        return int(checked_time(now))
     try:
-        if (text := str(now).strip()).isdecimal() and len(text) == 10:
-            return int(text)
-        day = bare_day(text)
-        return int(midnight(day) + DAY - 1 if day else parse_published(text))
+        text = str(now).strip()
+        if isinstance(now, int | float) or (text.isdecimal() and len(text) == 10):
+            t = check_seconds(float(now))
+        else:
+            t = midnight(day) + DAY - 1 if (day := bare_day(text)) else parse_published(text)
+        if not midnight(FIRST_DAY) <= t < midnight(END_DAY):
+            raise ValueError(f"{text[:40]} is too far off. Check the year.")
+        return int(t)
     except ValueError as error:
         raise SwmError(str(error), field="now") from None
 
@@ -144,7 +149,7 @@ def checked_time(t: Any) -> float:
     try:
         if isinstance(t, str | date | np.datetime64):
             moment = datetime.fromisoformat(str(t))
-            return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+            t = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
         return check_seconds(float(t))
     except (TypeError, ValueError):
         raise SwmError("Give a Timestamp, an ISO time or Unix seconds.", field="t") from None

@@ -95,6 +95,11 @@ def test_odd_text_comes_back_whole(url):
         ("forecast", {"market_id": "absent"}, "market_id", "No such market"),
         ("forecast", {"market_id": "open", "day": "2020-01-01"}, "day", "Near it: 2026-01-02"),
         ("explain", {"market_id": "open"}, "day", "no move"),
+        ("explain", {"market_id": "open", "day": "0001-01-01"}, "day", "Near it"),
+        ("across", {"news": ["x"], "date": "9999-12-31"}, "date", "Check the year"),
+        ("brief", {"now": "0001-01-01T00:00+23:59"}, "now", "Check the year"),
+        ("brief", {"now": "9999-12-31T23:59-23:59"}, "now", "Check the year"),
+        ("brief", {"now": "0001-01-01"}, "now", "Check the year"),
     ],
 )
 def test_a_mistake_gets_422_and_its_field(url, route, body, field, words):
