@@ -1,20 +1,25 @@
 """The API's answers, from models that are loaded once. Nothing here knows of HTTP."""
 
-from collections.abc import Callable
+import asyncio
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 from swm_jax.corpus.invented_world import INVENTED, what_if_headlines
 from swm_jax.corpus.lookup import Markets
 from swm_jax.corpus.search import having_most
-from swm_jax.corpus.store import Corpus
+from swm_jax.corpus.store import Corpus, corpus_in_memory, open_corpus
 from swm_jax.inference.across import choose
 from swm_jax.inference.scenarios import timelines_of
 from swm_jax.inference.social_world_model import SocialWorldModel
 from swm_jax.interfaces import bodies
 from swm_jax.method.candidates import Cutoff, NewsPolicy
 from swm_jax.method.explanations import Explanation
+from swm_jax.method.protocols import Remembering
 from swm_jax.method.simulations import Scenarios, Timeline
 from swm_jax.method.types import Query, State, Transition
 from swm_jax.support.errors import Location, SwmError, located
@@ -22,9 +27,13 @@ from swm_jax.support.progress import Advance, no_progress
 from swm_jax.support.times import DAY, day_of
 from swm_jax.workflows.brief import Morning
 
+LLM_BATCH = 8  # A model behind a server answers this many questions about as fast as one.
+
+T = TypeVar("T")
+
 
 class Answers:
-    """All but `loaded` and `search` must be called one at a time.
+    """All but `loaded` and `search` must be called through `in_turn`.
 
     Their `advance` is called as the work goes on, and may raise an error to stop it.
     """
@@ -39,6 +48,23 @@ class Answers:
         """If `models` is a function, it loads them when they are first needed."""
         self._models, self._last_seen = models, markets
         self._watchlist, self._ledger = watchlist, ledger
+        # The models answer one question at a time, so that no answer depends on another.
+        self._model_thread = ThreadPoolExecutor(1, "models")
+        self._brief_thread = ThreadPoolExecutor(1, "briefs")
+
+    async def in_turn(self, work: Callable[[Any, Advance], T], body: Any) -> T:
+        """If this is cancelled, the work is skipped or stops at its next step."""
+        unwanted = threading.Event()
+
+        def advance(amount: float = 1, status: str = "") -> None:
+            if unwanted.is_set():
+                raise SwmError("Nobody is waiting for this answer any more.")
+
+        thread = self._brief_thread if isinstance(body, bodies.BriefBody) else self._model_thread
+        try:
+            return await asyncio.wrap_future(thread.submit(work, body, advance))
+        finally:
+            unwanted.set()
 
     @cached_property
     def _swm(self) -> SocialWorldModel:
@@ -57,13 +83,13 @@ class Answers:
             bool(swm.attributor), bool(swm.calibration), len(self._markets.questions), swm.invented
         )
 
-    def search(self, text: str) -> bodies.Found:
+    def search(self, text: str, offset: int = 0) -> bodies.Found:
         """Open markets come first."""
         markets = self._markets
         by_id = [text.strip()] if text.strip() in markets.questions else []
         found = by_id or having_most(text, markets.questions)
         found.sort(key=lambda key: key not in markets.latest.markets)
-        return bodies.Found(len(found), _matches(markets, found[: bodies.MAX_FOUND]))
+        return bodies.Found(len(found), _matches(markets, found[offset:][: bodies.MAX_FOUND]))
 
     def across(self, body: bodies.AcrossBody, advance: Advance = no_progress) -> bodies.AcrossReply:
         with located():
@@ -87,10 +113,24 @@ class Answers:
         return bodies.AcrossReply(impacts, result.totals, result.notes)
 
     def brief(self, body: bodies.BriefBody, advance: Advance = no_progress) -> bodies.BriefReply:
-        """Shows the ledger's track record, but adds nothing to it."""
-        top = None if self._watchlist else bodies.MAX_BRIEFED
-        morning = Morning(self._corpus(), self._watchlist, body.now, top)
-        brief = morning.brief(self._swm, ledger=self._ledger, interrupt=advance)
+        """Shows the ledger's track record, but adds nothing to it.
+
+        It borrows the models for one market at a time, so any other question goes in between.
+        """
+
+        def borrow(work: Callable[..., T], *args: Any) -> T:
+            advance()
+            return self._model_thread.submit(work, *args).result()
+
+        with _connected_again(self._corpus()) as corpus:
+            top = None if self._watchlist else bodies.MAX_BRIEFED
+            morning = Morning(corpus, self._watchlist, body.now, top)
+            swm = borrow(lambda: self._swm)
+            is_llm = all(isinstance(model, Remembering) for model in swm.models)
+            swm = swm.taking_turns(borrow, LLM_BATCH if is_llm else 1)
+            brief = morning.brief(swm, interrupt=advance)
+            if self._ledger:
+                brief = replace(brief, record=morning.record(swm, self._ledger, advance))
         return bodies.BriefReply(brief, brief.to_html(whole=False) if body.html else None)
 
     def forecast(
@@ -172,6 +212,18 @@ class Answers:
         if body.market_id not in self._markets.questions:
             raise SwmError("No such market is loaded. Search for another.", field="market_id")
         return self._markets.transition(body.market_id, body.day, cutoff)
+
+
+@contextmanager
+def _connected_again(corpus: Corpus) -> Iterator[Corpus]:
+    """A search of the news writes to its connection's scratch tables, so each thread needs one."""
+    if file := corpus.db.execute("PRAGMA database_list").fetchone()[2]:
+        with open_corpus(file, read_only=True) as own:
+            yield own
+        return
+    with closing((own := corpus_in_memory()).db):
+        corpus.db.backup(own.db)
+        yield own
 
 
 def _reading(body: bodies.MarketBody) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """The subcommands that answer others: a browser, or an assistant."""
 
 import logging
+import os
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
@@ -106,6 +107,9 @@ def mcp(
     _check(watchlist, ledger)
     with open_markets((), corpus) as markets:
         make_server(Answers(lambda: flags.load(calibration), markets, watchlist, ledger)).run()
+        # The assistant has gone. Python would wait for a download or a model's batch to end, and
+        # the caches lose nothing if they are cut off.
+        os._exit(0)
 
 
 def _check(watchlist: Path | None, ledger: Path | None) -> None:
@@ -116,4 +120,4 @@ def _check(watchlist: Path | None, ledger: Path | None) -> None:
     if watchlist:
         read_watchlist(watchlist)
     if ledger:
-        next(read_ledger(ledger), None)
+        read_ledger(ledger)

@@ -4,7 +4,6 @@ import asyncio
 import json
 import shlex
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any
@@ -43,12 +42,10 @@ _REFUSALS: dict[int | str, dict[str, Any]] = {
 
 
 class Queue:
-    """Runs requests one at a time, so that an answer cannot depend on other requests."""
+    """Limits how many requests wait, and drops the work of a client that leaves."""
 
-    def __init__(self) -> None:
-        self._thread = ThreadPoolExecutor(1, "models")
-        self._turn = asyncio.Lock()
-        self._length = 0
+    def __init__(self, answers: Answers) -> None:
+        self._answers, self._length = answers, 0
 
     async def answer(
         self, request: Request, work: Callable[[Any, Advance], Any], body: Any
@@ -56,28 +53,16 @@ class Queue:
         if self._length >= MAX_QUEUE:
             return refusal(429, "The models are busy. Try again shortly.", {"Retry-After": "2"})
         self._length += 1
+        answer = asyncio.ensure_future(self._answers.in_turn(work, body))
+        # The body has been read, so the only message that can follow says that the client has left.
+        leaving = asyncio.ensure_future(request.receive())
         try:
-            async with self._turn:
-                return await self._run(request, work, body)
+            await asyncio.wait([answer, leaving], return_when=asyncio.FIRST_COMPLETED)
+            return reply(answer.result()) if answer.done() else refusal(408, _GONE)
         finally:
             self._length -= 1
-
-    async def _run(
-        self, request: Request, work: Callable[[Any, Advance], Any], body: Any
-    ) -> Response:
-        """If the client leaves, the work stops at its next step, so that others need not wait."""
-        has_left = await request.is_disconnected()
-
-        def advance(amount: float = 1, status: str = "") -> None:
-            if has_left:
-                raise SwmError(_GONE)
-
-        if has_left:
-            return refusal(408, _GONE)
-        running = asyncio.wrap_future(self._thread.submit(work, body, advance))
-        while not (await asyncio.wait([running], timeout=0.1))[0]:
-            has_left = has_left or await request.is_disconnected()
-        return reply(running.result())
+            answer.cancel()
+            leaving.cancel()
 
 
 def make_app(answers: Answers, access: Access) -> FastAPI:
@@ -120,7 +105,7 @@ def _api(answers: Answers) -> APIRouter:
     # This only lists the token in the OpenAPI document. `Guard` is what checks it.
     documented_token = Depends(HTTPBearer(auto_error=False))
     api = APIRouter(prefix="/api", responses=_REFUSALS, dependencies=[documented_token])
-    queue = Queue()
+    queue, briefs = Queue(answers), Queue(answers)
 
     @api.post("/forecast", response_model=bodies.ForecastReply)
     async def forecast(body: bodies.ForecastBody, request: Request) -> Response:
@@ -140,7 +125,7 @@ def _api(answers: Answers) -> APIRouter:
     @api.post("/brief", response_model=bodies.BriefReply)
     async def brief(body: bodies.BriefBody, request: Request) -> Response:
         """Says what moved, why, and what may move next, with the track record."""
-        return await queue.answer(request, answers.brief, body)
+        return await briefs.answer(request, answers.brief, body)
 
     @api.post("/explain", response_model=Explanation)
     async def explain(body: bodies.ExplainBody, request: Request) -> Response:
