@@ -4,11 +4,13 @@ With GNEWS_API_KEY set, they spend up to two of the day's requests.
 """
 
 import os
+import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from tests.corpora import daily, fill, news_in, prices_in
+from swm_jax import read_state
+from tests.corpora import daily, fill, markets_in, news_in, prices_in
 
 pytestmark = pytest.mark.skipif(not os.getenv("SWM_LIVE"), reason="set SWM_LIVE=1 to go online")
 KEY = os.getenv("GNEWS_API_KEY")  # Read the key now, because a fixture hides it from each test.
@@ -18,6 +20,28 @@ KEY = os.getenv("GNEWS_API_KEY")  # Read the key now, because a fixture hides it
 def test_an_exchange(swm, corpus, service):
     swm("collect", *service, "--corpus", corpus, "--min-volume", 1000, "--limit", 3)
     assert max(map(len, prices_in(corpus).values())) > 1
+
+
+@pytest.mark.parametrize(
+    ("service", "market"),
+    [
+        (["polymarket", "--slug", "event:16760"], "518586"),
+        (["kalshi", "--ticker", "kalshi.com/markets/kxu3/kxu3-26jun"], "KXU3-26JUN-T4.8"),
+    ],
+)
+def test_an_event_that_has_settled(swm, corpus, service, market):
+    swm("collect", *service, "--corpus", corpus)
+    markets = markets_in(corpus)
+    assert len({each.event_id for each in markets.values()}) == 1
+    assert markets[market].payout == 0
+    assert markets[market].settled_at < time.time() - 86400
+
+
+def test_an_open_market_has_its_current_price(swm, corpus):
+    address = "polymarket.com/event/democratic-presidential-nominee-2028"
+    swm("collect", "polymarket", "--slug", address, "--corpus", corpus, "--limit", 1)
+    (market,) = markets_in(corpus).values()
+    assert market.closed_at or time.time() - read_state(corpus, market.market_id).last.t < 600
 
 
 def test_a_feed(swm, corpus):
