@@ -66,7 +66,7 @@ class Asker:
                 file=self._client.address,
             )
         for reason, count in Counter(failure.reason for failure in failures).items():
-            log.warning("%s gave no answer %d times, after %s.", self._client.model, count, reason)
+            log.warning("Answers missing from %s: %d, after %s.", self._client.model, count, reason)
 
     def ask_all(self, asks: Iterable[Ask], report: Report) -> None:
         """Sends the requests whose answers the cache lacks, and reports how each one ended."""
