@@ -12,7 +12,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 from pydantic import Field
 
 from swm_jax.corpus.ranking import NewsIndex
-from swm_jax.corpus.selection import SelectedDay, Selection, lot, select_days
+from swm_jax.corpus.selection import (
+    SelectedDay,
+    Selection,
+    lot,
+    select_days,
+    unsearched_at,
+    unsearched_events,
+)
 from swm_jax.corpus.splits import ORDINARY_FOLDER, first_held_out
 from swm_jax.corpus.statistics import Tally, statistics_frame, statistics_table
 from swm_jax.corpus.store import GROWING, Corpus, Market, Search, Window, open_corpus
@@ -44,7 +51,7 @@ MANIFEST, STATISTICS = "manifest.json", "statistics.md"
 SPLITS, LATEST = ("train", "valid", "test"), ("latest",)
 # A build of jumps also writes a sample of all days, to calibrate on and to test the intervals on.
 ORDINARY, ORDINARY_DAYS = (f"{ORDINARY_FOLDER}/valid", f"{ORDINARY_FOLDER}/test"), 1000
-_UNSEARCHED = "ordinary days that get no news until `swm collect gnews --days every` has fetched it"
+_UNSEARCHED = "days that get no news until `swm collect gnews --days every` has fetched it"
 
 
 class BuildSettings(Selection):
@@ -156,7 +163,11 @@ class _Builder:
             self.settings = settings.model_copy(update={"valid_date": self._valid_date()})
 
     def transitions(self) -> Iterator[tuple[str, Market, Transition]]:
-        settings = self.settings
+        settings, unsearched = self.settings, set()
+        if settings.days == "every":
+            unsearched = unsearched_events(self._corpus, settings)
+        elif settings.days == "latest":
+            unsearched = unsearched_at(self._corpus, settings.now or 0)
         with progress("Building", self._total) as advance:
             for market in self._markets:
                 searches = self._corpus.searches(market.market_id)
@@ -165,8 +176,9 @@ class _Builder:
                     if self._straddles(day):
                         self.left_out["days whose move would begin in an earlier split"] += 1
                         continue
-                    news = self._index.candidates(market.question, day.news, settings.max_news)
-                    if self._keeps(day, bool(news), _is_pending(searches, day)):
+                    news = self._news(market, day, unsearched)
+                    is_pending = market.event_id not in unsearched and _is_pending(searches, day)
+                    if self._keeps(day, bool(news), is_pending):
                         transition = transition_of(self._corpus, market, day, news, settings)
                         yield self._split(day), market, transition
         if self._index.merged:
@@ -186,30 +198,25 @@ class _Builder:
                 (some := drawn[self._split(day)]).append((market, day._replace(reason="ordinary")))
                 if len(some) > 2 * ORDINARY_DAYS:
                     some[:] = self._sample(some)
-        samples = {split: self._sample(some) for split, some in drawn.items()}
-        # If a service was asked only about a market's jumps, then a day with any news would be a
-        # jump. So none of that market's days get news.
-        unsearched = {
-            market.market_id
-            for some in samples.values()
-            for market, day in some
-            if _is_pending(self._corpus.searches(market.market_id), day)
-        }
-        for split, some in samples.items():
-            for market, day in sorted(some, key=lambda x: (x[0].market_id, x[1].t)):
-                news = []
-                if market.market_id in unsearched:
-                    self.caveats[_UNSEARCHED] += 1
-                else:
-                    news = self._index.candidates(market.question, day.news, every.max_news)
+        unsearched = unsearched_events(self._corpus, every)
+        for split, some in drawn.items():
+            for market, day in sorted(self._sample(some), key=lambda x: (x[0].market_id, x[1].t)):
+                news = self._news(market, day, unsearched)
                 transition = transition_of(self._corpus, market, day, news, every)
                 yield f"{ORDINARY_FOLDER}/{split}", market, transition
+
+    def _news(self, market: Market, day: SelectedDay, unsearched: set[str]) -> list[NewsItem]:
+        if market.event_id in unsearched:
+            self.caveats[("ordinary " if day.reason == "ordinary" else "") + _UNSEARCHED] += 1
+            return []
+        question = self._corpus.as_known_at(market, day.as_of).question
+        return self._index.candidates(question, day.news, self.settings.max_news)
 
     def _sample(self, days: list[tuple[Market, SelectedDay]]) -> list[tuple[Market, SelectedDay]]:
         return heapq.nsmallest(ORDINARY_DAYS, days, lambda x: lot(self.settings.seed, x[0], x[1].t))
 
     def _keeps(self, day: SelectedDay, has_news: bool, pending: bool) -> bool:
-        if not has_news and pending:
+        if not has_news and pending and self.settings.days != "every":
             self.left_out["days whose news `swm collect gnews` has yet to fetch"] += 1
         elif not has_news and self.settings.days == "jumps":
             self.left_out["days with no matching news, which --days every would keep"] += 1
@@ -219,8 +226,6 @@ class _Builder:
             if any(close.filled for close in day.history):
                 self.caveats["transitions with a filled price"] += 1
             return True
-        if self.settings.days == "every":
-            self.caveats["days missing, so this set may be selected on the move after all"] += 1
         return False
 
     def _straddles(self, day: SelectedDay) -> bool:
@@ -264,11 +269,12 @@ def _is_pending(searches: dict[Window, Search], day: SelectedDay) -> bool:
 def transition_of(
     corpus: Corpus, market: Market, day: SelectedDay, news: list[NewsItem], settings: BuildSettings
 ) -> Transition:
+    market = corpus.as_known_at(market, day.as_of)
     record: dict[str, Any] = {
         "market_id": market.market_id,
         "event_id": market.event_id,
         "question": market.question,
-        "description": corpus.as_known_at(market, day.as_of).rules or None,
+        "description": market.rules or None,
         "categories": market.categories,
         "history": [
             {"t": c.t, "p": c.p} | ({"filled": True} if c.filled else {}) for c in day.history
@@ -280,6 +286,7 @@ def transition_of(
     }
     if day.p is not None:
         record |= {"target": {"t": day.t, "p": day.p}, "z_score": day.z}
+        record |= {"settled": True} if day.is_payout else {}
     elif settings.horizon > 1:
         record["target"] = {"t": day.t}
     return Transition.model_validate(record)

@@ -101,6 +101,14 @@ def daily_closes(prices: Iterable[tuple[int, float]], fill_days: int = 0) -> lis
     return closes
 
 
+def payouts(market: Market, last: Close, days: int, now: float = math.inf) -> list[Close]:
+    """Returns the payout as a close, for each of the next `days` on which it had closed."""
+    if (payout := market.paid(now)) is None:
+        return []
+    later = (Close(last.day + i, last.t + i * DAY, payout) for i in range(1, days + 1))
+    return [close for close in later if market.has_closed(close.t)]
+
+
 def close_day(t: float) -> int:
     """Returns the day, counted from 1970, that a price at this time may close."""
     return int((t - HOUR) // DAY)

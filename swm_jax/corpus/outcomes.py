@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from swm_jax.corpus.closes import daily_closes, known_prices
+from swm_jax.corpus.closes import daily_closes, known_prices, payouts
 from swm_jax.corpus.store import Corpus
 from swm_jax.method.ranges import MAX_HORIZON
 from swm_jax.method.sampling import WINDOW
@@ -18,7 +18,7 @@ from swm_jax.support.progress import tracked
 
 class Outcomes(NamedTuple):
     windows: np.ndarray  # The prices since the last gap, with NaN in front if they are few. [N, W]
-    later: np.ndarray  # NaN where a day has no price, as after the market closed. [N, H]
+    later: np.ndarray  # A closed market has its payout. NaN where there is no price. [N, H]
     times: np.ndarray  # The time of each window's last price. [N]
     markets: np.ndarray  # [N]
     events: np.ndarray  # [N]
@@ -37,6 +37,8 @@ def outcomes_in(corpus: Corpus, before: float = math.inf) -> Outcomes:
         days -= days[0]
         line = np.full(WINDOW + days[-1] + MAX_HORIZON, np.nan)
         line[WINDOW - 1 + days] = prices
+        for paid in payouts(market, closes[-1], MAX_HORIZON, before - 1):
+            line[WINDOW - 1 + paid.day - closes[0].day] = paid.p if paid.t < before else np.nan
         windows, later = np.hsplit(sliding_window_view(line, WINDOW + MAX_HORIZON)[days], [WINDOW])
         windows[np.isnan(windows[:, ::-1].cumsum(axis=1)[:, ::-1])] = np.nan
         names = (np.full(len(days), name, object) for name in (market.market_id, market.event_id))

@@ -61,6 +61,11 @@ class NewsIndex:
             kept[story.wording] = min(kept.get(story.wording, story), story)
         return [story.item for story in sorted(kept.values())]
 
+    def latest(self, now: float) -> int | None:
+        """Returns the time of the newest item up to `now`."""
+        count = self._times.searchsorted(now, "right")
+        return int(self._times[count - 1]) if count else None
+
     def has_news(self, window: Window) -> bool:
         first, end = self._times.searchsorted(window)
         return bool(first < end)

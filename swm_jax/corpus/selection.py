@@ -9,19 +9,30 @@ from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from swm_jax.corpus.closes import Close, after_last_gap, daily_closes, known_prices, z_scores
-from swm_jax.corpus.store import Corpus, Market, Window
+from swm_jax.corpus.closes import (
+    Close,
+    after_last_gap,
+    daily_closes,
+    known_prices,
+    payouts,
+    z_scores,
+)
+from swm_jax.corpus.store import GROWING, Corpus, Market, Window
 from swm_jax.method.candidates import Cutoff
 from swm_jax.method.ranges import MAX_HORIZON
 from swm_jax.method.sampling import draw
 from swm_jax.support.times import DAY, HOUR, day_of
 
-NEWS_DAYS = 3
+NEWS_DAYS, WEEK = 3, 7
 # A past day with a gap in its history can be left out. A market has only one latest state, so gaps
 # of up to this many days are always filled there.
 LATEST_FILL_DAYS = 7
 # A quiet day moves by less than 0.05, and is more than 3 days from any jump.
 QUIET_CHANGE, QUIET_DISTANCE = 0.05, 3
+UNSEARCHED = (
+    "GNews was asked about only some of their days, so having news would give a jump away. Run "
+    "`swm collect gnews --days every`."
+)
 
 
 class Selection(BaseModel):
@@ -69,7 +80,8 @@ class SelectedDay(NamedTuple):
     z: float | None
     news: Window
     search: Window  # The same window as `news`, but not cut off at the present.
-    as_of: float  # The state gets the market's rules as they were known at this time.
+    as_of: float  # The state gets the market's question and rules as they were at this time.
+    is_payout: bool = False
 
 
 def select_days(
@@ -85,10 +97,15 @@ def select_days(
     if untraded := len(corpus.prices(market.market_id)) - len(prices):
         left_out["placeholders and payouts, which nobody traded at"] += untraded
     closes = daily_closes(prices.items(), selection.fill_days)
+    # A sample of all days must hold the move to the payout, which is among the largest.
+    is_whole = closes and selection.days == "every"
+    paid = payouts(market, closes[-1], selection.horizon) if is_whole else []
+    real = {close.day: close for close in closes + paid if not close.filled}
+    closes += [close for close in paid[:1] if close.day == closes[-1].day + 1]
     z = z_scores(closes)
     first, last = selection.start or date.min, selection.end or date.max
     # A day is chosen, and gets its news, by its first step, whatever the horizon.
-    usable, real, further = [], {c.day: c for c in closes if not c.filled}, selection.horizon - 1
+    usable, further = [], selection.horizon - 1
     for i, close in enumerate(closes):
         if close.filled or not first <= day_of(real.get(close.day + further, close).t) <= last:
             continue
@@ -102,9 +119,10 @@ def select_days(
             usable.append(i)
 
     def day(i: int, reason: Literal["jump", "quiet", "every-day"]) -> SelectedDay:
-        history, (_, t, p, _) = closes[i - selection.window : i], real[closes[i].day + further]
+        history, end = closes[i - selection.window : i], real[closes[i].day + further]
         window = _news(history, closes[i].t, selection)
-        return SelectedDay(reason, history, t, p, float(z[i]), window, window, history[-1].t)
+        facts = float(z[i]), window, window, history[-1].t, end in paid
+        return SelectedDay(reason, history, end.t, end.p, *facts)
 
     if selection.days == "every":
         return [day(i, "every-day") for i in usable]
@@ -118,6 +136,31 @@ def select_days(
     quiet.sort(key=lambda i: lot(selection.seed, market, closes[i].day))
     kept = jumps.intersection(usable).union(quiet[: selection.quiet_days])
     return [day(i, "jump" if i in jumps else "quiet") for i in sorted(kept)]
+
+
+def unsearched_events(corpus: Corpus, selection: Selection) -> set[str]:
+    """Returns the events with a market whose news was searched for, but only on scattered days.
+
+    A search goes mostly to the days of jumps, so on such an event a day with news is likely a jump.
+    One long run of searched days was not picked for its moves, even if others lie around it.
+    """
+    every, events = selection.model_copy(update={"days": "every"}), set()
+    for market in corpus.markets():
+        if searches := corpus.searches(market.market_id):
+            done = {window.start for window, x in searches.items() if x.pending in (None, GROWING)}
+            days = select_days(corpus, market, every, Counter())
+            marks = "".join("x" if day.search.start in done else " " for day in days)
+            if " " in marks and (" " in marks.strip() or marks.count("x") < 2 * WEEK):
+                events.add(market.event_id)
+    return events
+
+
+def unsearched_at(corpus: Corpus, now: float) -> set[str]:
+    """Returns the events whose news at `now` would give away a jump. The present has none."""
+    if now >= corpus.latest_price():
+        return set()
+    around = Selection(start=day_of(max(now - WEEK * DAY, 0)), end=day_of(now + WEEK * DAY))
+    return unsearched_events(corpus, around)
 
 
 def lot(seed: int, market: Market, day: int) -> bytes:

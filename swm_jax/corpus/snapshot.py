@@ -1,13 +1,13 @@
 """A corpus as it was known at one moment. Nothing that came later can change what this gives."""
 
-import math
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import date
-from functools import cache
+from functools import cache, lru_cache
 from typing import Self
 
 from swm_jax.corpus.closes import Close, known_prices
+from swm_jax.corpus.current import current_history
 from swm_jax.corpus.ladders import event_of
 from swm_jax.corpus.selection import Selection, recent_closes
 from swm_jax.corpus.store import Corpus, Market
@@ -32,19 +32,21 @@ class Snapshot:
         for market in self.markets.values():
             self.events[market.event_id].append(market.market_id)
         self.state = cache(self._state)
-        self._rules_at = now
+        # A market's state and its move must be of the same prices, whatever is collected meanwhile.
+        self.prices = lru_cache(8)(lambda market: known_prices(corpus, market, now))
+        self._is_present = False
 
     @classmethod
     def on(cls, corpus: Corpus, day: date | None) -> Self:
-        """Has the markets with a close on that day, or with no day, in the corpus's last day."""
+        """Has the markets with a close on that day.
+
+        With no day, it has those with a price in the corpus's last day, each at its latest price.
+        """
         if day:
             return cls(corpus, midnight(day) + DAY - 1, midnight(day))
         latest = cls(corpus, corpus.all_known_at(), corpus.latest_price() - DAY + HOUR)
-        latest._rules_at = math.inf
+        latest._is_present = True
         return latest
-
-    def prices(self, market: Market) -> dict[int, float]:
-        return known_prices(self.corpus, market, self.now)
 
     def event(self, states: Sequence[State]) -> Event:
         """Says how these open markets of one event depend on each other."""
@@ -55,11 +57,14 @@ class Snapshot:
         return list(filter(None, map(self.state, self.events.get(event_id, ()))))
 
     def _state(self, market_id: str) -> State | None:
-        market = self.markets.get(market_id)
-        closes = recent_closes(self.prices(market).items(), Selection()) if market else []
-        if not (market and closes and closes[-1].t >= self.since):
+        if not (market := self.markets.get(market_id)):
             return None
-        return state_of(self.corpus.as_known_at(market, self._rules_at), closes)
+        if self._is_present:
+            closes = current_history(self.corpus, market, self.now)
+        else:
+            closes = recent_closes(self.prices(market).items(), Selection())
+            market = self.corpus.as_known_at(market, self.now)
+        return state_of(market, closes) if closes and closes[-1].t >= self.since else None
 
 
 def state_of(market: Market, closes: Sequence[Close]) -> State:

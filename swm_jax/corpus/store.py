@@ -332,10 +332,6 @@ class Corpus:
         query = "SELECT source, fault, max(t) FROM fetches WHERE t <= ? GROUP BY source"
         return {source: fault for source, fault, _ in self.db.execute(query, (now,))}
 
-    def latest_news(self, now: float) -> int | None:
-        query = "SELECT max(known_at) FROM news WHERE known_at <= ?"
-        return self.db.execute(query, (now,)).fetchone()[0]
-
     def latest_time(self) -> int:
         query = f"SELECT max({_KNOWN_AT}) FROM prices UNION SELECT max(known_at) FROM news"
         return max(t or 0 for (t,) in self.db.execute(query))

@@ -9,9 +9,10 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from swm_jax.corpus.store import Corpus
 from swm_jax.evaluation.intervals import Bootstrap, as_json
 from swm_jax.evaluation.memory import memory_scores
-from swm_jax.evaluation.outcomes import OutcomeFinder
+from swm_jax.evaluation.outcomes import outcomes_of, with_outcomes
 from swm_jax.evaluation.rows import Rows, bootstrap_of, key_of, scoring_frame
 from swm_jax.inference.predictions import Prediction
 from swm_jax.support.errors import Location, SwmError
@@ -66,12 +67,13 @@ class Method:
 
 
 def read_method(
-    file: Location, include_fitted: bool = False, finder: OutcomeFinder | None = None
+    file: Location, include_fitted: bool = False, corpus: Corpus | None = None
 ) -> Method:
     """Reads one method's file. The column `place` has each row's file and line."""
     lines: dict[tuple[Any, ...], int] = {}
-    read = _checked_rows(file, lines)
-    rows = scoring_frame(map(finder.completed, read) if finder else read)
+    rows = scoring_frame(_checked_rows(file, lines))
+    if corpus:
+        rows = with_outcomes(rows, outcomes_of(rows, corpus))
     rows["place"] = pd.Series([(file, line) for line in lines.values()])
     method = Method.of(rows["method"].iloc[0], rows, include_fitted)
     if method.rows.empty:

@@ -67,9 +67,9 @@ def _resamples(events: int, seed: int) -> list[np.ndarray]:
 class Bootstrap:
     """One set of resamples of some transitions. All methods share it, so differences are paired."""
 
-    def __init__(self, true: np.ndarray, events: Sequence[str], seed: int = 0) -> None:
+    def __init__(self, true: np.ndarray, events: Sequence[str] | np.ndarray, seed: int = 0) -> None:
         self.true = true
-        names, self._event = np.unique(np.array(events, object), return_inverse=True)
+        names, self._event = np.unique(events, return_inverse=True)
         self.events, self._seed = len(names), seed
 
     def estimates(

@@ -1,61 +1,76 @@
 """Looks up in a corpus what happened after a forecast."""
 
-import bisect
 import math
-from functools import lru_cache
+from typing import Any
 
-from swm_jax.corpus.closes import close_day, daily_closes, known_prices
-from swm_jax.corpus.store import Corpus
-from swm_jax.inference.predictions import Prediction
+import numpy as np
+import pandas as pd
+
+from swm_jax.corpus.closes import daily_closes, known_prices
+from swm_jax.corpus.store import Corpus, Market
+from swm_jax.support.progress import Advance, no_progress
 from swm_jax.support.times import HOUR
 
 NEAR = 2 * HOUR  # A close this near to a target's time is its price, as clocks change in spring.
+# The move to a payout is among a market's largest, so scores may lack only this share of such rows.
+MAX_UNPAID = 0.001
+_FOUND = ["true_price", "latest_at", "latest_price", "priced_until", "ended_at"]
 
 
-class OutcomeFinder:
-    """Sees only the prices up to `now`."""
+def outcomes_of(
+    rows: pd.DataFrame,
+    corpus: Corpus | None,
+    now: float = math.inf,
+    interrupt: Advance = no_progress,
+) -> pd.DataFrame:
+    """Returns what the corpus knew at `now` of each row's market. What it lacks is NaN.
 
-    def __init__(self, corpus: Corpus, now: float = math.inf) -> None:
-        self._corpus, self._now = corpus, now
-        self._markets = {market.market_id: market for market in corpus.markets()}
-        self._prices = lru_cache(4096)(self._read)
+    `true_price` is the price at the target `t`, or the payout if the market had closed by then.
+    `latest_price` is the last one before the row was issued, and `latest_at` is its time.
+    `priced_until` is the time of the market's last price, and `ended_at` is when trading ended.
+    """
+    found = np.full((len(_FOUND), len(rows)), np.nan)
+    targets = rows["t"].to_numpy()
+    issued = np.minimum(rows.get("issued_at", 0), targets - NEAR)
+    for market_id, own in rows.groupby("market_id", observed=True).indices.items():
+        interrupt(0)
+        if corpus and (market := corpus.market(str(market_id))):
+            values = _of_market(corpus, market, now, targets[own], np.asarray(issued)[own])
+            found[:, own] = np.broadcast_arrays(*values)
+    return pd.DataFrame(found.T, rows.index, _FOUND, copy=False)
 
-    def completed(self, row: Prediction) -> Prediction:
-        """Adds the outcome that a row lacks, if the corpus has it."""
-        if row.true_delta is not None or row.before_price is None:
-            return row
-        prices, closes = self._prices(row.market_id)
-        times = [row.t] if row.t in prices else closes.get(close_day(row.t), [])
-        for t in (t for t in times if abs(t - row.t) <= NEAR):
-            outcome = {"true_price": prices[t], "true_delta": prices[t] - row.before_price}
-            return row.model_copy(update=outcome)
-        return row
 
-    def from_latest_price(self, row: Prediction) -> Prediction:
-        """Measures a ledger's row from the latest price before it was issued.
+def with_outcomes(rows: pd.DataFrame, found: pd.DataFrame) -> pd.DataFrame:
+    """Adds the outcome that a row lacks."""
+    change = rows["true_delta"].fillna(found["true_price"] - rows["before_price"])
+    return rows.assign(true_delta=change, true_price=rows["before_price"] + change)
 
-        The row's own corpus may have been behind. A move that the market had already made would
-        otherwise count as foreseen.
-        """
-        prices, _ = self._prices(row.market_id)
-        times = list(prices)
-        earlier = bisect.bisect(times, min(row.issued_at or 0, row.t - NEAR))
-        if not earlier or row.before_price is None or (t := times[earlier - 1]) <= row.priced_at:
-            return row
-        gap, changes = prices[t] - row.before_price, {"before_price": prices[t], "price_at": t}
-        for key in ("pred_delta", "true_delta"):
-            if (change := getattr(row, key)) is not None:
-                changes[key] = change - gap
-        return row.model_copy(update=changes)
 
-    def has_passed(self, row: Prediction) -> bool:
-        """Says whether the market has closed, or has gone on without a price for this target."""
-        market, (prices, _) = self._markets.get(row.market_id), self._prices(row.market_id)
-        closed = market and market.closed_at and market.closed_at <= min(row.t, self._now)
-        return bool(closed) or max(prices, default=0) > row.t + NEAR
+def is_in_doubt(price: Any) -> Any:
+    """Says whether a price, or each of many, is over a point away from both payouts."""
+    return (price > 0.01) & (price < 0.99)
 
-    def _read(self, market_id: str) -> tuple[dict[float, float], dict[float, list[float]]]:
-        market = self._markets.get(market_id)
-        prices = known_prices(self._corpus, market, self._now) if market else {}
-        closes = daily_closes(prices.items())
-        return dict(prices.items()), {close.day: [close.t] for close in closes}
+
+def _of_market(
+    corpus: Corpus, market: Market, now: float, targets: np.ndarray, issued: np.ndarray
+) -> list[np.ndarray | float]:
+    known = known_prices(corpus, market, now)
+    # The first entry answers for any time before the market's first price.
+    times, prices = np.array([(-np.inf, np.nan), *known.items()]).T
+    closes = np.array([-np.inf, *(close.t for close in daily_closes(known.items()))])
+    close = closes[closes.searchsorted(targets + NEAR, "right") - 1]
+    at = np.where(np.isin(targets, times), targets, close)
+    true = np.where(at >= targets - NEAR, prices[times.searchsorted(at)], np.nan)
+    ended_at = _ended_at(corpus, market, now, times[-1])
+    if (payout := market.paid(now)) is not None:
+        true[ended_at <= targets] = payout
+    latest = times.searchsorted(issued, "right") - 1
+    return [true, times[latest], prices[latest], times[-1], ended_at]
+
+
+def _ended_at(corpus: Corpus, market: Market, now: float, priced_until: float) -> float:
+    """A last price of 0 or 1 shows that trading has ended, even if no source says so."""
+    if market.has_closed(now):
+        return market.closed_at or 0
+    later = (x for x in corpus.prices(market.market_id, now) if x[0] > priced_until)
+    return next((t for t, p in later if p in (0, 1)), math.nan)

@@ -10,9 +10,9 @@ import pandas as pd
 from swm_jax.corpus.records import Locations, file_list
 from swm_jax.evaluation.attribution import weighing_of
 from swm_jax.evaluation.intervals import Bootstrap
+from swm_jax.inference.ledger_index import QUANTILE_COLUMNS
 from swm_jax.inference.predictions import Prediction
 from swm_jax.method.mixture import chunks
-from swm_jax.models.dynamics.features import volatility, windows_of
 from swm_jax.support.jsonl import read_jsonl
 from swm_jax.support.times import day_of
 
@@ -77,11 +77,10 @@ def scoring_frame(rows: Rows) -> pd.DataFrame:
     """
     if isinstance(rows, pd.DataFrame):
         return rows
-    fields = attrgetter(*_COLUMNS, "named_task", "is_fitted", "last_delta", "days")
+    fields = attrgetter(*_COLUMNS, "named_task", "is_fitted", "last_delta", "days", "volatility")
     values = (
         (
             *fields(row),
-            _volatility(row),
             str(day_of(row.t)),
             str(row.first_day),
             weighing_of(row),
@@ -92,7 +91,9 @@ def scoring_frame(rows: Rows) -> pd.DataFrame:
     # Python's objects are many times as large as typed columns, so few are held at once.
     types = _COLUMNS | _FOR_SCORING
     parts = [_frame(some, list(types)).astype(types) for some in chunks(values, 4096)]
-    return pd.concat(parts or [_frame([], list(types)).astype(types)], ignore_index=True)
+    frame = pd.concat(parts or [_frame([], list(types)).astype(types)], ignore_index=True)
+    levels = [x or [None] * len(QUANTILE_COLUMNS) for x in frame.pop("quantiles")]
+    return frame.join(pd.DataFrame(levels, columns=QUANTILE_COLUMNS, dtype=float))
 
 
 def key_of(*frames: pd.DataFrame) -> list[str]:
@@ -102,15 +103,9 @@ def key_of(*frames: pd.DataFrame) -> list[str]:
 
 def bootstrap_of(rows: pd.DataFrame) -> Bootstrap:
     """Resamples the rows by event. A market that names no event is an event of its own."""
-    events = rows["event_id"].fillna(rows["market_id"])
-    return Bootstrap(rows["true_delta"].to_numpy(), events.tolist())
-
-
-def _volatility(row: Prediction) -> float | None:
-    """This is all that the plain band needs of a row's prices, beside the last one."""
-    if row.lower is None or not row.history:
-        return None
-    return float(volatility(windows_of([sorted(row.history, key=attrgetter("t"))]))[0])
+    events = rows["event_id"]
+    events = events.fillna(rows["market_id"]) if events.hasnans else events
+    return Bootstrap(rows["true_delta"].to_numpy(), pd.factorize(events, sort=True)[0])
 
 
 def _frame(rows: Iterable[Iterable[Any]], columns: list[str]) -> pd.DataFrame:

@@ -14,7 +14,6 @@ from swm_jax.evaluation.attribution import attribution_scores
 from swm_jax.evaluation.comparison import PERSISTENCE, Comparison, Method, read_method
 from swm_jax.evaluation.intervals import figures
 from swm_jax.evaluation.marks import LEGEND, marks, task_of
-from swm_jax.evaluation.outcomes import OutcomeFinder
 from swm_jax.evaluation.track_record import TrackRecord, track_record
 from swm_jax.inference.ledger import read_ledger
 from swm_jax.inference.predictions import Prediction
@@ -97,15 +96,14 @@ def evaluate(
         files = [each if isinstance(each, str) else as_path(each) for each in file_list(file)]
         return ScoresList(evaluate(x, against, breakdowns, include_fitted, corpus) for x in files)
     with open_corpus(corpus, read_only=True) if corpus else nullcontext() as opened:
-        finder = OutcomeFinder(opened) if opened else None
         if next(read_jsonl(file, Prediction))[1].issued_at is not None:
             if against or breakdowns:
                 raise SwmError("A ledger takes neither --against nor --breakdowns.", file=file)
             return TrackRecord(
-                file=str(file), **track_record(read_ledger(local_file(file)), finder)
+                file=str(file), **track_record(read_ledger(local_file(file)), opened)
             )
-        method = read_method(file, include_fitted, finder)
-        theirs = read_method(against, include_fitted, finder) if against else None
+        method = read_method(file, include_fitted, opened)
+        theirs = read_method(against, include_fitted, opened) if against else None
     result = Scores(file=str(file), **method_scores(method))
     pair, other = Comparison.of([method]), PERSISTENCE
     if breakdowns:

@@ -1,25 +1,33 @@
 """The scores of a ledger. Only its forward rows are evidence that no memory can have spoiled."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import math
+from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from swm_jax.corpus.closes import close_day
+from swm_jax.corpus.store import Corpus
 from swm_jax.evaluation import uncertainty
 from swm_jax.evaluation.intervals import MIN_EVENTS, Estimate, as_json, figures
-from swm_jax.evaluation.outcomes import OutcomeFinder
-from swm_jax.evaluation.rows import bootstrap_of, scoring_frame
-from swm_jax.inference.ledger import forecaster_of
-from swm_jax.inference.predictions import Prediction
-from swm_jax.support.times import parse_published
+from swm_jax.evaluation.outcomes import (
+    MAX_UNPAID,
+    NEAR,
+    is_in_doubt,
+    outcomes_of,
+    with_outcomes,
+)
+from swm_jax.evaluation.rows import bootstrap_of
+from swm_jax.inference.ledger import FORECASTER
+from swm_jax.support.progress import Advance, no_progress
+from swm_jax.support.times import DAY, HOUR
 
 KINDS = {
     "forward": "Issued before its target, from news no later than its price",
     "nowcast": "Issued before its target, from news that the market had already traded on",
     "replayed": "Made afterwards with --now, so a model may have known the outcome",
     "replayed nowcast": "Made afterwards, and from news that is later than its price",
-    "late": "Issued at or after its target",
+    "late": "Issued at or after its target, or after its market closed",
 }
 # A record says nothing until it has this many forecasts, over this many days.
 MIN_ROWS, MIN_DAYS = 30, 10
@@ -40,57 +48,83 @@ class TrackRecord(dict[str, Any]):
         return pd.DataFrame(rows, columns=[*keys, "metric", "n", "value", "lower", "upper"])
 
 
-def track_record(rows: Iterable[Prediction], finder: OutcomeFinder | None) -> TrackRecord:
-    facts, forecaster = [], ["model_id", "method", "ranges", "level"]
-
-    def settled() -> Iterator[Prediction]:
-        for row in rows:
-            row = finder.from_latest_price(finder.completed(row)) if finder else row
-            is_lost = bool(finder and row.true_delta is None and finder.has_passed(row))
-            facts.append(
-                (kind_of(row), *forecaster_of(row), row.days or 1, close_day(row.t), is_lost)
-            )
-            yield row
-
-    frame = scoring_frame(settled())
-    keys = pd.DataFrame(facts, columns=["kind", *forecaster, "horizon", "close", "is_lost"])
-    keys = keys.assign(kind=pd.Categorical(keys["kind"], list(KINDS)), market=frame["market_id"])
+def track_record(
+    rows: pd.DataFrame,
+    corpus: Corpus | None,
+    now: float = math.inf,
+    interrupt: Advance = no_progress,
+) -> TrackRecord:
+    """Scores the rows that `read_ledger` gives, by what the corpus knew at `now`."""
+    rows = _as_it_turned_out(rows, outcomes_of(rows, corpus, now, interrupt))
+    rows = rows.assign(kind=_kinds(rows), horizon=rows["days"].fillna(1).astype(int))
+    names = ["kind", *FORECASTER, "horizon"]
+    keys = rows[[*names, "market_id"]].fillna({"level": 0})
     # A later price can turn a nowcast into a second forward row. Only the first one counts.
-    repeated = keys.drop(columns="is_lost").duplicated()
-    scored = frame[~repeated].dropna(subset=["true_delta", "pred_delta"])
-    names = ["kind", *forecaster, "horizon"]
-    parts = [
-        some[names].to_dict("records")[0]
-        | {"model": scored["model"].fillna("unknown")[some.index[0]]}
-        | _scores(scored.loc[some.index])
-        for _, some in keys.loc[scored.index].groupby(names)
-    ]
-    forward = _scores(scored[keys["kind"][scored.index] == "forward"])
+    repeated = keys.assign(close=(rows["t"] - HOUR) // DAY).duplicated().to_numpy()
+    is_scored = ~repeated & rows[["true_delta", "pred_delta"]].notna().all(axis=1).to_numpy()
+    is_unpaid, parts = ~repeated & rows["is_unpaid"].to_numpy(), []
+    for _, some in sorted(keys.groupby(names, observed=True).indices.items(), key=_in_order):
+        interrupt(0)
+        if len(scored := rows.take(some[is_scored[some]])):
+            part = keys.iloc[some[:1]][names].to_dict("records")[0]
+            part |= {"model": scored["model"].iloc[0] or "unknown"}
+            parts.append(part | _scores(scored) | {"unpaid": int(is_unpaid[some].sum())})
+    forward = _scores(rows[is_scored & (rows["kind"] == "forward")])
     return TrackRecord(
         task="forecast",
         all=forward,
         uncertainty=forward["uncertainty"],
         parts=parts,
-        unscored=int(frame["true_delta"].isna().sum()),
-        never_priced=int(keys["is_lost"].sum()),
+        unscored=int(rows["true_delta"].isna().sum()),
+        never_priced=int(rows["is_lost"].sum()),
         repeated=int(repeated.sum()),
         verdict=_verdict([part for part in parts if part["kind"] == "forward"]),
     )
 
 
-def kind_of(row: Prediction) -> str:
-    times = (parse_published(x.published_at) for x in row.news if (x.published_at or "").strip())  # type: ignore[arg-type]
-    is_nowcast = any(t > row.priced_at for t in times) if row.news else row.task == "nowcast"
-    if row.replayed:
-        return "replayed nowcast" if is_nowcast else "replayed"
-    if row.issued_at is None or row.issued_at >= row.t:
-        return "late"
-    return "nowcast" if is_nowcast else "forward"
+def _as_it_turned_out(rows: pd.DataFrame, found: pd.DataFrame) -> pd.DataFrame:
+    """Adds the outcomes, and measures each row from the latest price before it was issued.
+
+    The row's own corpus may have been behind. A move that the market had already made would
+    otherwise count as foreseen.
+    """
+    rows = with_outcomes(rows, found)
+    is_behind = (found["latest_at"] > rows["priced_at"]) & rows["before_price"].notna()
+    gap = (found["latest_price"] - rows["before_price"]).where(is_behind, 0)
+    is_missing, has_ended = rows["true_delta"].isna(), found["ended_at"] <= rows["t"]
+    return rows.assign(
+        before_price=rows["before_price"].mask(is_behind, found["latest_price"]),
+        priced_at=rows["priced_at"].mask(is_behind, found["latest_at"]),
+        pred_delta=rows["pred_delta"] - gap,
+        true_delta=rows["true_delta"] - gap,
+        is_late=rows["issued_at"] >= np.fmin(rows["t"], found["ended_at"]),
+        is_lost=is_missing & (has_ended | (found["priced_until"] > rows["t"] + NEAR)),
+        is_unpaid=is_missing & has_ended & is_in_doubt(rows["before_price"]),
+    )
+
+
+def _kinds(rows: pd.DataFrame) -> pd.Categorical:
+    news = rows["newest_news"]
+    is_nowcast = (news > rows["priced_at"]) | (news.isna() & (rows["task"] == "nowcast"))
+    tests = {
+        "replayed nowcast": rows["replayed"] & is_nowcast,
+        "replayed": rows["replayed"],
+        "late": rows["is_late"],
+        "nowcast": is_nowcast,
+    }
+    codes = np.select([*tests.values()], [[*KINDS].index(kind) for kind in tests], 0)
+    return pd.Categorical.from_codes(codes, pd.Index(KINDS))
+
+
+def _in_order(group: tuple[Any, Any]) -> tuple[Any, ...]:
+    kind, *others = group[0]
+    return [*KINDS].index(kind), *others
 
 
 def _scores(rows: pd.DataFrame) -> dict[str, Any]:
     bootstrap = bootstrap_of(rows)
-    counts = {"n": len(rows), "events": bootstrap.events, "target_days": rows["day"].nunique()}
+    days = (rows["t"] // DAY).nunique()
+    counts = {"n": len(rows), "events": bootstrap.events, "target_days": days}
     ranges = {"uncertainty": uncertainty.uncertainty_scores(rows)}
     return counts | as_json(bootstrap.estimates(rows["pred_delta"].to_numpy())) | ranges
 
@@ -103,6 +137,12 @@ def _verdict(forward: list[dict[Any, Any]]) -> str:
             f"The track record is still too short to tell. It has {part['n']:,} forward forecasts "
             f"with a known outcome, and needs {MIN_ROWS}, over {MIN_DAYS} days and {MIN_EVENTS} "
             "events."
+        )
+    if part["unpaid"] > MAX_UNPAID * part["n"]:
+        return (
+            f"There is no verdict, since {part['unpaid']:,} forward forecasts are of markets that "
+            "ended with no known payout, and leaving out such moves would flatter the rest. "
+            "Collect those markets again, or import their outcomes."
         )
     mase, ranges = Estimate.of(part, "mase"), part["uncertainty"]
     text = (

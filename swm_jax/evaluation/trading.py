@@ -29,7 +29,8 @@ class Terms(BaseModel):
         """Returns the profit and the stake. Side 1 buys Yes, −1 buys No, and 0 stays out."""
         entry, exit = (np.where(side > 0, price, 1 - price) for price in (entry, exit))
         paid = (entry + self.spread / 2) * (1 + self.fee)
-        received = np.maximum(exit - self.spread / 2, 0) * (1 - self.fee)
+        sold = np.maximum(exit - self.spread / 2, 0) * (1 - self.fee)
+        received = np.where(exit == 1, 1, sold)  # A payout needs no sale.
         return (received - paid) * abs(side), paid * abs(side)
 
     def sides(self, entry: np.ndarray, expected: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from swm_jax.evaluation.intervals import as_json
 from swm_jax.evaluation.rows import Rows, bootstrap_of, scoring_frame
+from swm_jax.inference.ledger_index import QUANTILE_COLUMNS
 from swm_jax.method.forecast import QUANTILES
 from swm_jax.method.metrics import DEAD_BAND, interval_score
 from swm_jax.models.dynamics.plain import plain_quantile
@@ -53,10 +54,10 @@ def _reliability(rows: pd.DataFrame) -> list[dict[str, float]]:
 
     Many prices do not move at all, so a right quantile's level need only lie between the two.
     """
-    if (known := rows.dropna(subset="quantiles")).empty:
+    if (known := rows[rows[QUANTILE_COLUMNS[0]].notna()]).empty:
         return []
     true = (known["before_price"] + known["true_delta"]).to_numpy()
-    gaps = np.array(known["quantiles"].tolist()).T - true
+    gaps = (known[name].to_numpy() - true for name in QUANTILE_COLUMNS)
     return [
         {
             "level": level,

@@ -11,7 +11,7 @@ from swm_jax.corpus.build import BuildSettings
 from swm_jax.corpus.closes import Z_FEWEST, Close, daily_closes, z_scores
 from swm_jax.corpus.ranking import NewsIndex
 from swm_jax.corpus.search import is_about
-from swm_jax.corpus.selection import LATEST_FILL_DAYS, NEWS_DAYS
+from swm_jax.corpus.selection import LATEST_FILL_DAYS, NEWS_DAYS, WEEK, unsearched_at
 from swm_jax.corpus.snapshot import Snapshot
 from swm_jax.corpus.store import Window
 from swm_jax.inference.market_brief import Ahead, MarketBrief, Status, Story
@@ -28,7 +28,6 @@ from swm_jax.support.http import web_address
 from swm_jax.support.progress import Advance
 from swm_jax.support.times import DAY, day_of
 
-WEEK = 7
 NEW = 2 * DAY  # An older move is no longer this morning's, however large it was.
 LARGE_MOVE = 0.03  # A move is large if it is a jump, and at least this big.
 STORIES, LEAST_WEIGHT = 3, 0.1  # Only this many headlines are shown. A lighter one is not likely.
@@ -76,7 +75,8 @@ class Briefer:
 
     def __init__(self, swm: SocialWorldModel, snapshot: Snapshot, level: float) -> None:
         self._swm, self._snapshot, self._level = swm, snapshot, level
-        self._index, self._policy = NewsIndex(snapshot.corpus), swm.own_policy(DEFAULT_POLICY)
+        self.index, self._policy = NewsIndex(snapshot.corpus), swm.own_policy(DEFAULT_POLICY)
+        self.unsearched = unsearched_at(snapshot.corpus, snapshot.now)
         self._weighs = swm.attributor is not None
         if not self._weighs:
             self._swm = copy.copy(swm)
@@ -205,12 +205,14 @@ class Briefer:
     ) -> Transition:
         """Picks the news as a build does for a price at `due`, but only from before `end`."""
         window = Window(int(due) - NEWS_DAYS * DAY, int(end))
+        is_withheld = state.event_id in self.unsearched
+        news = self.index.candidates(state.question, window, BuildSettings().max_news)
         return Transition.model_validate(
             state.model_dump(
                 include={"market_id", "event_id", "question", "categories", "platform"}
             )
             | {"description": state.rules, "history": history, "target": target}
-            | {"news": self._index.candidates(state.question, window, BuildSettings().max_news)}
+            | {"news": [] if is_withheld else news}
         )
 
 

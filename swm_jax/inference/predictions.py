@@ -23,15 +23,24 @@ from swm_jax.method.forecast import Forecast, Outlook, Point, WeighedItem, clip_
 from swm_jax.method.mixture import with_scores
 from swm_jax.method.ranges import first_step, horizon_of
 from swm_jax.method.types import Price, Record, Transition
+from swm_jax.models.dynamics.features import volatility, windows_of
 from swm_jax.support.errors import Location, SwmError
-from swm_jax.support.files import check_version, json_kind
+from swm_jax.support.files import OutputKind, check_version, json_kind, unzipped
 from swm_jax.support.times import DAY, day_of, parse_published
 
 FORMAT_VERSION = 1
 PRIOR_METHOD = "swm-prior"
 POSTERIOR_METHOD = "swm-posterior"
 
-ROWS = json_kind("prediction rows", "market_id", "pred_delta")
+
+def _is_replaceable(path: Path) -> bool:
+    """A forecast can be made again, but a ledger's row can never be issued again."""
+    with unzipped(path) as lines:
+        is_ledger = any(b'"issued_at"' in line for line in lines)
+    return not is_ledger and json_kind("", "market_id", "pred_delta").recognises(path)
+
+
+ROWS = OutputKind("an earlier forecast's rows", _is_replaceable)
 
 Task = Literal["nowcast", "forecast"]  # A nowcast reads news from after the last price.
 Level = Annotated[Number, Field(gt=0, lt=1)]
@@ -163,6 +172,13 @@ class Prediction(Record):
         """The change that led up to the last price."""
         prices = sorted(self.history, key=lambda price: price.t)
         return prices[-1].p - prices[-2].p if len(prices) > 1 else None
+
+    @property
+    def volatility(self) -> float | None:
+        """This is all that the plain band needs of a row's prices, beside the last one."""
+        if self.lower is None or not self.history:
+            return None
+        return float(volatility(windows_of([sorted(self.history, key=lambda x: x.t)]))[0])
 
     @property
     def named_task(self) -> Task | None:

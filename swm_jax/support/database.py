@@ -27,7 +27,7 @@ def connect(
     db = _open(f"{path.resolve().as_uri()}?mode=rw" if path and read_only else path)
     try:
         application, version, tables = db.execute(_IDENTITY).fetchone()
-        # A writer locks readers out from its first write to the file, so put that off to the commit.
+        # A writer locks readers out once it writes to the file, so put that off until it commits.
         # Write-ahead logging would also do, but then copying or replacing the file can lose data.
         db.execute("PRAGMA cache_spill = OFF")
         if tables and application != int.from_bytes(mark):

@@ -161,11 +161,15 @@ def set_aside(path: Path) -> Path:
     return path.rename(next(name for name in names if not name.exists()))
 
 
+def is_zipped(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(2) == b"\x1f\x8b"
+
+
 @contextmanager
 def unzipped(path: Path) -> Iterator[Any]:
     """Opens a file for reading bytes, through gzip if it is gzipped, whatever its name."""
-    with path.open("rb") as raw:
-        opener = gzip.open if raw.read(2) == b"\x1f\x8b" else open
+    opener = gzip.open if is_zipped(path) else open
     try:
         with opener(path, "rb") as file:
             yield file

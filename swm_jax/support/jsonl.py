@@ -13,7 +13,7 @@ from typing import Any, Self, TypeVar
 from pydantic import BaseModel
 
 from swm_jax.support.errors import Location, SwmError, located
-from swm_jax.support.files import atomic, remove_leftovers, unzipped, writing
+from swm_jax.support.files import atomic, is_zipped, remove_leftovers, unzipped, writing
 from swm_jax.support.hub import local_file
 
 MAX_LINE = 2**24  # A record with 100 long articles has a tenth as many characters as this.
@@ -35,7 +35,7 @@ def read_values(source: Location) -> Iterator[tuple[int, Any]]:
     for number, line in _lines(source):
         if line.strip():
             with located(source, number):
-                value = _parse(line)
+                value = parse_line(line)
             empty = False
             yield number, value
     if empty:
@@ -47,18 +47,37 @@ def write_jsonl(path: Path, rows: Iterable[BaseModel]) -> None:
     _write_lines(path, map(encode, rows))
 
 
-def append_jsonl(path: Path, rows: Iterable[BaseModel]) -> None:
-    """Adds all of the rows or none. It writes a copy, so no reader can ever meet half a line."""
+def append_jsonl(path: Path, rows: Iterable[BaseModel], after: int) -> None:
+    """Adds the rows after so many bytes, beyond which a kill may have left a part of a line.
+
+    If it fails, it adds none.
+    """
+    data = b"".join(map(encode, rows))
+    if after and not is_zipped(path):
+        with writing(path), path.open("r+b", buffering=0) as file:
+            file.seek(after - 1)
+            left = memoryview(b"\n" * (file.read(1) != b"\n") + data)
+            try:
+                while left:
+                    left = left[file.write(left) :]
+                after = file.tell()
+            finally:
+                file.truncate(after)
+            os.fsync(file.fileno())
+        return
+    # No reader could make sense of half of a first line, or of half of a gzip stream.
     remove_leftovers(path)
     with atomic(path) as temporary:
-        with (gzip.open if path.suffix == ".gz" else open)(temporary, "wb") as file:
-            if path.exists():
-                shutil.copymode(path, temporary)
-                with unzipped(path) as earlier:
-                    file.writelines(x if x.endswith(b"\n") else x + b"\n" for x in earlier)
-            file.writelines(map(encode, rows))
-        with temporary.open("r+b") as written:
-            os.fsync(written.fileno())
+        if after:
+            shutil.copyfile(path, temporary)
+        with temporary.open("ab") as copy:
+            # We cannot cheaply see whether a gzipped file ends its last line, so one is ended here.
+            is_gzip = after or path.suffix == ".gz"
+            copy.write(gzip.compress(b"\n" * bool(after) + data) if is_gzip else data)
+            copy.flush()
+            os.fsync(copy.fileno())
+        if path.exists():
+            shutil.copymode(path, temporary)
 
 
 class Journal:
@@ -121,7 +140,7 @@ def _lines(source: Location) -> Iterator[tuple[int, str]]:
             yield number, line.removeprefix("\ufeff")
 
 
-def _parse(line: str) -> Any:
+def parse_line(line: str) -> Any:
     if len(line) > MAX_LINE:
         raise SwmError(f"Over the limit of {MAX_LINE:,} characters. Put one record on each line.")
     try:

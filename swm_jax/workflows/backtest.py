@@ -11,6 +11,7 @@ from swm_jax.evaluation.backtest import MIN_PAST, skill, walk_forward
 from swm_jax.evaluation.intervals import figures
 from swm_jax.evaluation.marks import task_of
 from swm_jax.evaluation.memory import memory_scores
+from swm_jax.evaluation.outcomes import MAX_UNPAID, is_in_doubt
 from swm_jax.evaluation.trading import Terms, returns
 from swm_jax.inference import predictions
 from swm_jax.inference.social_world_model import DEFAULT_SETTINGS
@@ -27,7 +28,7 @@ from swm_jax.support.errors import Location, SwmError
 from swm_jax.support.files import as_path, check_output, json_kind, write_json
 from swm_jax.support.hub import local_file
 from swm_jax.support.jsonl import write_jsonl
-from swm_jax.support.times import day_of
+from swm_jax.support.times import DAY, HOUR, day_of
 from swm_jax.workflows.past import Past, cached_models
 
 FORMAT_VERSION = 1
@@ -89,10 +90,11 @@ def backtest(
                 "that the models may have seen. Give later records.",
                 file=records[-1],
             )
-        rows, with_late_news = [], 0
+        rows, with_late_news, settled = [], 0, set()
         for transition, forecast, row in past.forecasts(policy):
             rows.append((row, Case.of(transition, forecast)))
             with_late_news += policy.cutoff == "last-price" and "late" in forecast.dropped
+            settled |= {row.market_id} if getattr(transition, "settled", False) else set()
     undated = not swm.is_dated
 
     months = list(walk_forward(rows, past.prices_only, level))
@@ -107,8 +109,16 @@ def backtest(
     reasons = _why_no_returns(policy, sampling, with_late_news, undated)
     if any((row.days or 1) > 1 for row in tested):
         reasons.append(
-            "Some targets are several days ahead. A market that settled meanwhile has no record, "
-            "so its losses would be left out. Build with --horizon 1."
+            "Some targets are several days ahead. A market that ended meanwhile with no known "
+            "payout has no record, so its losses would be left out. Build with --horizon 1."
+        )
+    unpaid = _unpaid(tested, settled)
+    # Among selected days, any market may seem to end early.
+    if unpaid > MAX_UNPAID * len(tested) and not sampling.why_selected():
+        reasons.append(
+            f"{unpaid:,} markets end early with no payout, so their last trades cannot be settled, "
+            "and the scores lack those moves too. Collect the markets again or import their "
+            "outcomes, and build again."
         )
     keys = {(row.market_id, row.t) for row in tested}
     memory = memory_scores(row for row, _ in rows if (row.market_id, row.t) in keys)
@@ -123,6 +133,7 @@ def backtest(
         "prices_only": len(past.prices_only),
         "too_early": len(rows) - len(tested),
         "missing": past.missing,
+        "unpaid": unpaid,
         "invented": any(row.invented for row in tested),
         "memory": memory,
         "months": [
@@ -142,6 +153,14 @@ def backtest(
     write_jsonl(out / ROWS, tested)
     write_json(out / RESULT, result)
     return Backtest(result)
+
+
+def _unpaid(rows: list[predictions.Prediction], settled: set[str]) -> int:
+    """Counts the markets whose records stop before the others', while they are still in doubt."""
+    last = {row.market_id: row for row in sorted(rows, key=lambda row: row.t)}
+    end = max(row.t for row in rows) - DAY - 6 * HOUR  # The exchanges close at different hours.
+    ended = (row for market, row in last.items() if row.t < end and market not in settled)
+    return sum(is_in_doubt(row.true_price) for row in ended)
 
 
 def _why_no_returns(

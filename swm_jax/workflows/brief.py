@@ -1,6 +1,7 @@
 """The morning brief: what moved, why, what may move next, and how far to trust that."""
 
 import copy
+import logging
 import math
 import time
 from collections.abc import Iterator
@@ -8,25 +9,26 @@ from contextlib import nullcontext
 from datetime import date
 from typing import Any
 
+from swm_jax.corpus.selection import UNSEARCHED
 from swm_jax.corpus.snapshot import Snapshot
 from swm_jax.corpus.sources import gdelt
 from swm_jax.corpus.store import Corpus, Market, open_corpus
 from swm_jax.corpus.watchlist import markets_of, read_watchlist
-from swm_jax.evaluation.outcomes import OutcomeFinder
 from swm_jax.evaluation.track_record import TrackRecord, track_record
 from swm_jax.inference import caveats
 from swm_jax.inference.briefing import Briefer, Move
 from swm_jax.inference.ledger import append, check_ledger, read_ledger
-from swm_jax.inference.predictions import PRIOR_METHOD
+from swm_jax.inference.predictions import PRIOR_METHOD, Prediction
 from swm_jax.inference.social_world_model import SocialWorldModel
 from swm_jax.method.fields import checked_now
 from swm_jax.method.forecast import check_reading
 from swm_jax.models.calibration.calibration import DEFAULT_LEVEL
-from swm_jax.models.dynamics.plain import PlainBand
 from swm_jax.reporting.brief import Absent, Brief
 from swm_jax.support.errors import Location, SwmError
 from swm_jax.support.progress import Advance, no_progress, progress
 from swm_jax.support.times import DAY, HOUR, day_of, iso_time
+
+log = logging.getLogger(__name__)
 
 MAX_AGE = 7 * DAY  # A watched market with an older price gets no forecast.
 STALE = DAY + 6 * HOUR  # Data that is older than this has missed an update.
@@ -53,7 +55,10 @@ def brief(
     with nullcontext(corpus) if isinstance(corpus, Corpus) else open_corpus(corpus) as opened:
         morning = Morning(opened, watchlist, now, top)
         swm = models if isinstance(models, SocialWorldModel) else SocialWorldModel.load(models)
-        return morning.brief(swm, level, ledger, appends=True)
+        result = morning.brief(swm, level, ledger)
+    if morning.unlogged:
+        log.warning("%s", morning.unlogged)
+    return result
 
 
 class Morning:
@@ -64,13 +69,14 @@ class Morning:
     ) -> None:
         present, entries = time.time(), read_watchlist(watchlist) if watchlist else []
         self._corpus, self._entries, self._notes = corpus, entries, list[str]()
+        self.unlogged: SwmError | None = None  # Why the forecasts did not reach the ledger.
         self._is_replay, moment = now is not None, int(present) if now is None else checked_now(now)
         if now is not None and moment > present:
             if day_of(moment) > day_of(present):
                 raise SwmError("This is in the future. Give a past time, or none.", field="now")
             moment = int(present)
         if now is None and 0 < (end := corpus.latest_price()) < present - MAX_AGE:
-            self._is_replay, moment = True, end
+            self._is_replay, moment = True, corpus.all_known_at()
             self._notes.append(
                 f"The corpus ends on {day_of(end)}, so this replays that day. `swm collect` brings "
                 "it up to date."
@@ -94,14 +100,19 @@ class Morning:
         swm: SocialWorldModel,
         level: float = DEFAULT_LEVEL,
         ledger: Location | None = None,
-        appends: bool = False,
         interrupt: Advance = no_progress,
         dry_run: bool = False,
     ) -> Brief:
-        """`interrupt` is called now and then, and may raise an error to stop the work."""
+        """Adds the forecasts to any `ledger`, and gives the brief even if that fails.
+
+        `interrupt` is called now and then, and may raise an error to stop the work.
+        """
         check_reading("mean", level)
         corpus, moves, now = self._corpus, self._moves_shown, self._snapshot.now
-        swm, notes = self._as_of_now(swm)
+        swm, notes = swm.as_of(day_of(now)) if self._is_replay else (copy.copy(swm), [])
+        swm.quiet = True
+        # The brief must describe the news that it read, whatever is collected meanwhile.
+        faults = list(self._faults())
         briefer = Briefer(swm, self._snapshot, level)
         refused = {move: why for move in moves if (why := briefer.refusal(move))}
         moves = [move for move in moves if move not in refused]
@@ -113,9 +124,10 @@ class Morning:
                 advance(amount)
 
             markets = briefer.briefs(moves, step)
-        if ledger and appends:
+        if ledger:
             rows = briefer.rows(moves, self._is_replay, int(time.time()))
-            append(ledger, [] if dry_run else rows)
+            self.unlogged = None if dry_run else _log(ledger, rows)
+            faults += [str(self.unlogged)] * bool(self.unlogged)
         unread = sum(market.tomorrow is None for market in markets)
         lost = [f"{unread} markets got no readable forecast. Run the same command again."] * bool(
             unread
@@ -126,21 +138,33 @@ class Morning:
         if swm.horizon and day_of(now) <= swm.horizon:
             notes.append(f"The models may know of anything up to {swm.horizon}.")
         prices_at = max((move.latest.t for move in moves), default=None)
-        news_at = corpus.latest_news(now)
+        news_at = briefer.index.latest(now)
+        unsearched = sum(move.state.event_id in briefer.unsearched for move in moves)
+        lost += [f"{unsearched} markets get no news. {UNSEARCHED}"] * bool(unsearched)
         return Brief(
             now=now,
             replayed=self._is_replay,
             level=level,
             prices_at=prices_at,
             news_at=news_at,
-            warnings=[*self._notes, *lost, *self._ages(news_at), *self._faults()],
+            warnings=[*self._notes, *lost, *self._ages(news_at), *faults],
             markets=markets,
             absent=self._absent + absent,
-            record=self._record(swm, ledger) if ledger else None,
+            record=self.record(swm, ledger, interrupt) if ledger else None,
             notes=list(
                 dict.fromkeys(notes + [gdelt.CREDIT] * (gdelt.NAME in corpus.fetches(math.inf)))
             ),
         )
+
+    def record(
+        self, swm: SocialWorldModel, ledger: Location, interrupt: Advance = no_progress
+    ) -> TrackRecord:
+        """Only these models' rows count, and only as far as they were known at the time."""
+        now, own = self._snapshot.now, swm.origin(PRIOR_METHOD, "target", None).model_id
+        rows = read_ledger(ledger, interrupt)
+        is_own = (rows["model_id"] == own) & (rows["issued_at"] <= now)
+        rows = rows if is_own.all() else rows[is_own]
+        return track_record(rows, self._corpus, now, interrupt)
 
     def _moves(self, watchlist: Location | None) -> tuple[list[Move], list[Absent]]:
         snapshot, absent = self._snapshot, []
@@ -161,7 +185,8 @@ class Morning:
             if state and not why_not:
                 moves.append(Move.of(snapshot, state))
             elif why_not and (market in named or market.market_id in snapshot.markets):
-                absent.append(Absent(market.market_id, market.question, why_not))
+                question = self._corpus.as_known_at(market, snapshot.now).question
+                absent.append(Absent(market.market_id, question, why_not))
         if not (moves or absent):
             raise SwmError(
                 f"No market has a price in the week before {iso_time(snapshot.now)}. Collect "
@@ -172,10 +197,10 @@ class Morning:
 
     def _why_absent(self, market: Market) -> str | None:
         now, state = self._snapshot.now, self._snapshot.state(market.market_id)
-        known = [price for price in self._corpus.prices(market.market_id) if price[0] <= now]
-        if market.closed_at and market.closed_at <= now:
-            return f"It closed on {day_of(market.closed_at)}."
-        if not known:
+        if market.has_closed(now):
+            paid = "" if (payout := market.paid(now)) is None else f", and Yes paid {payout:g}"
+            return f"It closed on {day_of(market.closed_at or 0)}{paid}."
+        if not (known := self._corpus.prices(market.market_id, now)):
             return "It has no price yet."
         t, price = known[-1]
         if t not in self._snapshot.prices(market) and abs(price - 0.5) > 0.4:
@@ -183,19 +208,6 @@ class Morning:
         return (
             None if state else f"It has no recent daily close. Its last price is from {day_of(t)}."
         )
-
-    def _as_of_now(self, swm: SocialWorldModel) -> tuple[SocialWorldModel, list[str]]:
-        """A replay must not use ranges or a calibration that were fitted on later prices."""
-        swm, today, notes = copy.copy(swm), day_of(self._snapshot.now), []
-        swm.quiet = True
-        if getattr(swm.dynamics, "last_day", date.min) >= today and self._is_replay:
-            swm.dynamics = PlainBand()
-            notes.append("The ranges are the plain band's, as yours were fitted on later prices.")
-        source = swm.calibration.source if swm.calibration else None
-        if source and source.last_target >= today and self._is_replay:
-            swm.calibration = None
-            notes.append("The calibration is left out, as it was fitted on later prices.")
-        return swm, notes
 
     def _ages(self, news_at: float | None) -> Iterator[str]:
         now, moves = self._snapshot.now, self._moves_shown
@@ -208,13 +220,20 @@ class Morning:
 
     def _faults(self) -> Iterator[str]:
         faults = self._corpus.fetches(self._snapshot.now)
-        entries = self._entries
-        for source in [*(entry.label for entry in entries), gdelt.NAME] if entries else faults:
+        labels = {entry.source: entry.label for entry in self._entries}
+        for source in [*labels, gdelt.NAME] if labels else faults:
             if fault := faults.get(source):
-                yield f"The last update from {source} failed. {fault}"
+                yield f"The last update from {labels.get(source, source)} failed. {fault}"
 
-    def _record(self, swm: SocialWorldModel, ledger: Location) -> TrackRecord:
-        """Only these models' rows count, and only as far as they were known at the time."""
-        now, own = self._snapshot.now, swm.origin(PRIOR_METHOD, "target", None).model_id
-        rows = (x for x in read_ledger(ledger) if x.model_id == own and (x.issued_at or 0) <= now)
-        return track_record(rows, OutcomeFinder(self._corpus, now))
+
+def _log(ledger: Location, rows: list[Prediction]) -> SwmError | None:
+    """Adds the rows to the ledger, or returns why it could not."""
+    try:
+        append(ledger, rows)
+    except OSError as error:
+        why = f"{error.strerror}. Check the permissions and the free space, and run this again."
+    except SwmError as error:
+        why = error.message
+    else:
+        return None
+    return SwmError(f"These forecasts were not added to the ledger. {why}", file=ledger)

@@ -11,7 +11,7 @@ import pytest
 from swm_jax import SwmError
 from swm_jax.corpus.build import BuildSettings, build
 from swm_jax.corpus.records import read_transitions
-from swm_jax.corpus.store import Search, Window, open_corpus
+from swm_jax.corpus.store import Market, Search, Window, open_corpus
 from tests.corpora import daily, fill, news
 from tests.helpers import DAY, T0, read_lines
 
@@ -275,3 +275,48 @@ def test_news_that_was_sought_only_for_jumps_gives_no_ordinary_day_away(built, c
     sample = read_lines(tmp_path / "out/ordinary/test.jsonl")
     assert (len(sample), any(row["news"] for row in sample)) == (44, False)
     assert "--days every" in (tmp_path / "out/manifest.json").read_text()
+
+
+def searched(corpus, *numbers):
+    with open_corpus(corpus) as opened:
+        for day in numbers:
+            opened.set_search("m1", Window(T0 + (day - 3) * DAY, T0 + day * DAY), Search(None, 1))
+
+
+def test_a_build_of_every_day_gives_no_jump_away_by_its_news(built, corpus):
+    fill(corpus, daily(PRICES), STORIES[27:30])
+    with open_corpus(corpus) as opened:
+        opened.add_market(Market("rival", "m1", "Will the bridge stay shut?"))
+        opened.add_prices("rival", daily([1 - p for p in PRICES]))
+    searched(corpus, 20, 30)
+    rows = built("--days=every")
+    assert (len(rows), any(row["news"] for row in rows)) == (2 * 44, False)
+    searched(corpus, *range(20, 50))
+    with_news = [row for row in built("--days=every") if row["news"]]
+    assert days(with_news) == sorted(2 * [28, 29, 30, 31, 32])
+
+
+def test_a_final_leap_is_a_move_and_later_quotes_are_not(built, corpus):
+    prices = daily([0.285] * 20 + [0.0005] * 5)
+    fill(corpus, prices, STORIES)
+    (jump,) = built("--quiet-days=0")
+    assert jump["target"] == {"t": T0 + 20 * DAY, "p": 0.0005}
+    fill(corpus, prices, closed_at=T0 + 21 * DAY + NOON)
+    assert days(built("--days=every")) == list(range(16, 22))
+
+
+@pytest.mark.parametrize(("horizon", "paid_on"), [(1, [20]), (3, [20, 21, 22])])
+def test_every_day_ends_at_the_payout(built, corpus, horizon, paid_on):
+    fill(corpus, daily([0.3] * 20 + [1]), payout=1, settled_at=T0 + 19 * DAY + NOON)
+    paid = [row for row in built("--days=every", f"--horizon={horizon}") if row.get("settled")]
+    assert days(paid) == paid_on
+    assert {(row["history"][-1]["p"], row["target"]["p"]) for row in paid} == {(0.3, 1)}
+
+
+def test_a_later_wording_reaches_no_earlier_day(built, corpus, monkeypatch):
+    fill(corpus, daily(PRICES), STORIES)
+    monkeypatch.setattr(time, "time", lambda: T0 + 40 * DAY + NOON)
+    fill(corpus, daily(PRICES), question="Will the ferry sail?")
+    rows = built("--days=every")
+    assert days(row for row in rows if "bridge" in row["question"]) == list(range(16, 42))
+    assert all(bool(row["news"]) == ("bridge" in row["question"]) for row in rows)

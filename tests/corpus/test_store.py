@@ -1,4 +1,7 @@
 import sqlite3
+import subprocess
+import sys
+import time
 from contextlib import closing
 
 import pytest
@@ -6,7 +9,7 @@ import pytest
 from swm_jax.corpus.store import Market, open_corpus
 from swm_jax.support.errors import SwmError
 from tests.corpora import daily, fill, markets_in, news, news_in, prices_in
-from tests.helpers import T0
+from tests.helpers import DAY, ROOT, T0
 
 ITEMS = [news("Bridges opened", T0), news("Owl seen", "2026-01-01")]
 
@@ -57,3 +60,54 @@ def test_a_newer_version_and_other_files_are_refused_untouched(corpus, tmp_path)
         with pytest.raises(SwmError, match=message):
             fill(path, items=ITEMS)
         assert path.read_bytes() == before
+
+
+def test_a_payout_counts_only_from_when_it_was_settled(corpus):
+    fill(corpus, daily([0.4]), closed_at=T0, payout=0, settled_at=T0 + DAY)
+    fill(corpus, daily([0.4]))
+    fill(corpus, daily([0.4]), market="undated", payout=1)
+    markets = markets_in(corpus)
+    assert [markets["m1"].paid(T0 + hours * 3600) for hours in (23, 24)] == [None, 0]
+    assert markets["undated"].paid() is None
+
+
+def test_a_price_with_only_a_date_is_known_at_its_days_end_or_once_we_have_it(corpus, monkeypatch):
+    monkeypatch.setattr(time, "time", lambda: T0 + DAY + 3600)
+    with open_corpus(fill(corpus, daily([0.4]))) as opened:
+        opened.add_prices("m1", daily([0.4, 0.8]), {T0: T0 + DAY - 1, T0 + DAY: T0 + 2 * DAY - 1})
+        assert [len(opened.prices("m1", T0 + hours * 3600)) for hours in (7, 24, 25)] == [0, 1, 2]
+
+
+def test_a_large_write_holds_up_no_reader(corpus):
+    with open_corpus(fill(corpus, daily([0.4]))) as writer, writer.transaction():
+        writer.add_news(news(f"Story {i}", T0, "word " * 2000) for i in range(400))
+        with closing(sqlite3.connect(corpus, timeout=0)) as reader:
+            assert reader.execute("SELECT count(*) FROM news").fetchone() == (0,)
+
+
+KILLED = """
+import os, sqlite3, sys
+db = sqlite3.connect(sys.argv[1])
+db.execute("UPDATE prices SET p = 0.9")
+db.executemany("INSERT INTO fetches VALUES (?, 0, ?)", ((i, "x" * 9999) for i in range(400)))
+os._exit(1)
+"""
+
+
+def test_readers_undo_a_killed_writers_work(corpus, monkeypatch):
+    def kill_a_writer():
+        subprocess.run([sys.executable, "-c", KILLED, corpus], cwd=ROOT)
+        assert corpus.with_name(f"{corpus.name}-journal").exists()
+
+    fill(corpus, daily([0.4]))
+    kill_a_writer()
+    with open_corpus(corpus, read_only=True) as running:
+        assert running.prices("m1") == [(T0, 0.4)]
+        kill_a_writer()
+        assert running.prices("m1") == [(T0, 0.4)]
+
+    kill_a_writer()
+    connect = sqlite3.connect  # A file's mode does not bind the root user.
+    monkeypatch.setattr(sqlite3, "connect", lambda x, **y: connect(x.replace("=rw", "=ro"), **y))
+    with pytest.raises(SwmError, match="-journal is needed"), open_corpus(corpus, read_only=True):
+        pass

@@ -5,13 +5,15 @@ from datetime import date
 import numpy as np
 import pytest
 
-from swm_jax import NewsPolicy, SwmError
+from swm_jax import About, NewsPolicy, SwmError, build
+from swm_jax.corpus.store import Market, open_corpus
 from swm_jax.evaluation.trading import Terms, returns
 from swm_jax.inference.predictions import Prediction
 from swm_jax.models.settings import ModelSettings
 from swm_jax.support.times import midnight
 from swm_jax.workflows.backtest import backtest
-from tests.helpers import DAY, edit_json, every_day, item, read_lines, write_lines
+from tests.corpora import daily
+from tests.helpers import DAY, T0, edit_json, every_day, item, read_lines, write_lines
 
 RECORDS = list(every_day(days=80, reversion=0.7))  # From 1 January to 21 March.
 
@@ -144,3 +146,44 @@ def test_trades_by_hand():
     assert result["calibrated"]["profit_per_trade"] == pytest.approx(profit / 2)
     assert (result["prices only"]["trades"], result["prices only"]["return"]) == (0, None)
     assert returns(rows, Terms(spread=0.02, fee=0.1, threshold=0.1))["calibrated"]["trades"] == 1
+
+
+def test_a_payout_needs_no_sale():
+    terms, entry = Terms(spread=0.02, fee=0.1), np.full(4, 0.4)
+    profit, _ = terms.trade(np.array([1, 1, -1, -1]), entry, np.array([1, 0, 1, 0]))
+    assert profit == pytest.approx([1 - 0.451, -0.451, -0.671, 1 - 0.671])
+
+
+class Blind:
+    about = About("blind", released=date(2025, 1, 1), last_training_date=date(2025, 1, 1))
+
+    def effects(self, queries):
+        return [np.zeros(len(query.news)) for query in queries]
+
+    def weights(self, queries):
+        return [np.append(np.zeros(len(query.news)), 1) for query in queries]
+
+
+@pytest.mark.parametrize(("top", "is_stated"), [(0.999, False), (1, True), (1, False)])
+def test_fair_markets_pay_nothing_or_the_returns_are_withheld(corpus, tmp_path, top, is_stated):
+    """Each day a market falls by 0.04 or leaps to the top, with the chances that make it fair."""
+    rng = np.random.default_rng(0)
+    with open_corpus(corpus, create=True) as opened, opened.transaction():
+        for i in range(300):
+            prices = [0.725, 0.685]
+            while 0.01 < (price := prices[-1]) < top:
+                is_leap = rng.random() < 0.04 / (top - price + 0.04)
+                prices.append(top if is_leap else round(price - 0.04, 3))
+            dated = daily(prices, T0 + i // 5 * DAY)
+            paid = {"payout": round(price), "settled_at": max(dated) - 60} if is_stated else {}
+            opened.add_market(Market(str(i), str(i), f"Market {i}?", **paid))
+            opened.add_prices(str(i), dated)
+    build(corpus, tmp_path, days="every", window=2, news_cutoff="last-price")
+    result = backtest(tmp_path / "test.jsonl", tmp_path, Blind(), Blind())
+    if top == 1 and not is_stated:
+        assert (result["returns"], result["unpaid"] > 100) == (None, True)
+        assert "no payout" in result["why_no_returns"][0]
+    else:
+        assert (result["why_no_returns"], result["unpaid"]) == ([], 0)
+        assert (result["returns"]["calibrated"]["return"] or 0) <= 0
+        assert result["all"]["mase"] > 0.5

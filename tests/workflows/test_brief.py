@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 from swm_jax import SocialWorldModel, SwmError, brief, evaluate
-from swm_jax.corpus.store import Market, open_corpus
-from swm_jax.inference import ledger as ledgers
+from swm_jax.corpus.store import Market, Search, Window, open_corpus
 from swm_jax.support import jsonl
 from swm_jax.support.times import iso_time
+from swm_jax.workflows.brief import Morning
 from tests.chat_server import weigher
 from tests.corpora import TODAY, Fan, daily, eventful_town, fill, news
 from tests.helpers import DAY, ROOT, T0, read_lines, write_lines
@@ -56,7 +56,7 @@ def test_an_unexplained_move_shows_its_nearest_news(corpus):
 
 def test_a_watchlist_says_what_it_could_not_brief(corpus, tmp_path):
     with open_corpus(eventful_town(corpus)) as opened:
-        opened.add_prices("x1", {TODAY: 0.999})
+        opened.add_prices("x1", {TODAY: 1})
     (file := tmp_path / "list").write_text("bridge\nover\nx1\nnope\n")
     result = brief(corpus, file, Fan(), now=TODAY + 3 * DAY)
     assert set(by_id(result)) == {"may", "june"}
@@ -154,7 +154,7 @@ def test_an_old_corpus_is_replayed_and_the_future_is_refused(corpus, ledger):
     assert brief(eventful_town(corpus), models=Fan(), ledger=ledger).now == TODAY
     assert all(row["replayed"] for row in read_lines(ledger))
     with pytest.raises(SwmError, match="in the future"):
-        brief(corpus, models=Fan(), now="2999-01-01")
+        brief(corpus, models=Fan(), now=time.time() + 2 * DAY)
     with pytest.raises(SwmError, match="would be lost"):
         brief(corpus, models=Fan(), ledger=write_lines(ledger, {"mine": 1}))
 
@@ -176,7 +176,7 @@ def test_two_writers_lose_nothing(ledger):
     )
     writers = [subprocess.Popen([sys.executable, "-c", program, ledger, x], cwd=ROOT) for x in "ab"]
     assert [writer.wait() for writer in writers] == [0, 0]
-    names = [row.market_id for row in ledgers.read_ledger(ledger)]
+    names = [row["market_id"] for row in read_lines(ledger)]
     assert len(names) == len(set(names)) == 90
 
 
@@ -256,3 +256,42 @@ def test_a_world_model_alone_gives_moves_and_ranges(corpus):
     result = brief(eventful_town(corpus), models=SocialWorldModel(Fan()), now=MORNING)
     ben = by_id(result)["Ben"]
     assert (ben.status, ben.large, ben.tomorrow.expected_price) == ("unknown", True, 0.38)
+
+
+def test_an_open_market_is_briefed_at_its_leap(corpus):
+    fill(corpus, daily([0.61] * 19 + [0.9995]))
+    (market,) = brief(corpus, models=Fan(), now=MORNING).markets
+    assert (market.price, market.large) == (0.9995, True)
+
+
+def test_a_replay_sees_no_price_whose_day_has_not_ended(corpus):
+    with open_corpus(fill(corpus, daily([0.4] * 19))) as opened:
+        opened.add_prices("m1", {TODAY: 0.8}, {TODAY: TODAY + DAY - 1})
+    seen = [brief(corpus, models=Fan(), now=now) for now in (MORNING, "2026-01-20", None)]
+    assert [result.markets[0].latest_price for result in seen] == [0.4, 0.8, 0.8]
+
+
+def test_a_replay_gets_no_news_that_was_sought_for_a_later_jump(corpus):
+    prices = daily([0.4] * 21 + [0.7] * 9)
+    fill(corpus, prices, [news("Ashholt wins", TODAY - 60)], "Will Ashholt win?")
+    assert brief(corpus, models=Fan(), now=MORNING).markets[0].coming
+    with open_corpus(corpus) as opened:
+        opened.set_search("m1", Window(TODAY - DAY, TODAY + 2 * DAY), Search(None, 1))
+    result = brief(corpus, models=Fan(), now=MORNING)
+    assert not result.markets[0].coming
+    assert "--days every" in result.warnings[0]
+
+
+def test_a_brief_claims_no_news_that_came_while_it_worked(corpus):
+    fill(corpus, daily([0.4] * 19 + [0.7]), [news("Owl", TODAY - 8 * DAY)], "Will Ashholt win?")
+
+    def collect(*_):
+        fill(corpus, items=[news("Ashholt wins", TODAY - 60)])
+
+    with open_corpus(corpus, read_only=True) as opened:
+        result = Morning(opened, None, MORNING).brief(
+            SocialWorldModel(Fan(), Fan()), interrupt=collect
+        )
+    assert (result.markets[0].status, result.news_at) == ("no news", TODAY - 8 * DAY)
+    assert "The news is old" in result.warnings[0]
+    assert brief(corpus, models=Fan(), now=MORNING).markets[0].status == "explained"

@@ -57,13 +57,17 @@ def brief(
     with open_corpus(corpus, read_only=True) as opened:
         morning = Morning(opened, watchlist, now, top)
         swm = flags.load(calibration)
-        result = morning.brief(swm, level, ledger, appends=True, dry_run=flags.dry_run)
-    if out and not flags.dry_run:
-        result.save(out)
-    if as_json:
-        print_json(result.as_json())
-    else:
-        _print_brief(result)
+        result = morning.brief(swm, level, ledger, dry_run=flags.dry_run)
+    try:
+        if out and not flags.dry_run:
+            result.save(out)
+    finally:  # A full disk must not cost the brief itself.
+        if as_json:
+            print_json(result.as_json())
+        else:
+            _print_brief(result)
+    if morning.unlogged:
+        raise morning.unlogged
 
 
 def _print_brief(result: "Brief") -> None:
