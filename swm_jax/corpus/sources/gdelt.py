@@ -24,16 +24,16 @@ ARTICLES = 75
 PAUSE = 5  # These are the seconds to wait after GDELT asks us to slow down.
 
 _THROTTLE = re.compile(r"(?i)limit requests|rate limit|too many requests")
-# GDELT puts a space on each side of every mark in a title. Each pattern matches spaces to remove.
-_SPACES = (
-    r"(?<=\d)(?<!\d{4}) (?=\. \d|, \d{3}\b|: \d\d\b)(.) ",  # 4 . 25, 150 , 000 and 10 : 30
-    r"(?<=\b[^\W\d]) (\.) (?=[^\W\d] \.)",  # U . S .
-    r"(?<=[A-Z]) (&) (?=[A-Z]\b)",  # S & P
-    r"(?<=\w) (['\u2019]) (?=(?:s|t|d|m|re|ve|ll)\b)",
-    r"(?<=\w)(?<!\b[a-z]{5})(?<![a-z]{6}) (-) (?=[A-Z])",  # "rates - Reuters" keeps its dash.
-    r"(?<=\w) (-) (?=[a-z\d])",
-    r"([(\[$£€]) ",
-    r" ([,.:;?!%)\]])(?=\W|$)",
+# GDELT puts a space on each side of every mark in a title. What these match loses its spaces.
+_SPACED = (
+    r"(?<=\d)(?<!\d{4}) (\. (?=\d)|, (?=\d{3}\b)|: (?=\d\d\b))",  # 4 . 25, 150 , 000 and 10 : 30
+    r"(?<=\b[^\W\d]) \. (?=[^\W\d] \.|[B-HJ-Z]\b)",  # U . S .
+    r"(?<=[A-Z]) & (?=[A-Z]\b)",  # S & P
+    r"(?<=\w) ['\u2019] (?=(s|t|d|m|re|ve|ll)\b)",
+    r"\b[A-Z]\w* - (?=\w)",
+    r"(?<=[\w.]) - (?=\w)(?!([A-Z]\w*+ ?)+$)",  # The dash of "rates - Daily Post" is no hyphen.
+    r"[(\[$£€] ",
+    r" [,.:;?!%)\]](?=\W|$)",
 )
 
 
@@ -93,8 +93,8 @@ def _items(found: _SeenList, window: Window) -> Iterator[NewsItem]:
         with suppress(ValueError):
             seen = datetime.strptime(article.seendate or "", "%Y%m%dT%H%M%SZ").replace(tzinfo=UTC)
             title = plain(article.title or "")
-            for spaces in _SPACES:
-                title = re.sub(spaces, r"\1", title)
+            for spaced in _SPACED:
+                title = re.sub(spaced, lambda match: match[0].replace(" ", ""), title)
             if title and window.start <= seen.timestamp() <= window.end:
                 when = iso_time(seen.timestamp())
                 yield NewsItem(

@@ -157,6 +157,7 @@ def test_only_matching_articles_in_the_window_arrive(service):
         "Russia-Ukraine talks (day 3) end at 10:30 a.m.",
         "S&P 500 gains $1.5 trillion [update]: what's next?",
         "Anti-Oru rally backs state-owned F-16 plant - Reuters",
+        "U.S.-led talks on Nagorno-Karabakh",
         "Prices fell in 2025. 3 reasons, 20 charts",
         "By May 5, 2026, rates go up \\ down",
     ],
