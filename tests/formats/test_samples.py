@@ -108,10 +108,11 @@ def test_a_newer_version_is_refused_by_name_and_left_alone(run, file, command):
 def test_a_database_keeps_all_of_its_rows(run, file):
     def content():
         tables = ["answers"] if "cache" in file else ["markets", "prices", "news", "searches"]
-        columns = "key, value, settings" if "cache" in file else "*"
+        columns = {"answers": "key, value, settings", "prices": "market_id, t, p"}
         with closing(sqlite3.connect(file)) as db:
             (version,) = db.execute("PRAGMA user_version").fetchone()
-            return version, [db.execute(f"SELECT {columns} FROM {t}").fetchall() for t in tables]
+            queries = (f"SELECT {columns.get(table, '*')} FROM {table}" for table in tables)
+            return version, [db.execute(query).fetchall() for query in queries]
 
     _, before = content()
     run(
@@ -120,7 +121,7 @@ def test_a_database_keeps_all_of_its_rows(run, file):
         else "build --corpus corpus.db --out new --days every"
     )
     assert before[0]
-    assert content() == (2 if "cache" in file else 3, before)
+    assert content() == (2 if "cache" in file else 4, before)
 
 
 def test_a_corpus_that_may_not_be_written_still_opens(run, monkeypatch):
