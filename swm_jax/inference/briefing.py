@@ -175,7 +175,10 @@ class Briefer:
             history = [*state.history[:-1], Price(t=close, p=latest.p)]
             asked.append(self._transition(state, history, target, close + DAY, end))
         queries = (each.query for each in asked)
-        own = list(self._swm.forecast_many(queries, self._policy, level=self._level))
+        # The caller has already left out any fits that a replay must not see.
+        own = list(
+            self._swm.forecast_many(queries, self._policy, level=self._level, keep_fits=True)
+        )
         self.notes |= dict.fromkeys(note for forecast in own for note in forecast.notes)
         return list(zip(asked, own, self._coherent(asked, own), strict=True))
 

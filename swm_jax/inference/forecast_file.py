@@ -143,7 +143,7 @@ def forecast_file(
             log.info("Continuing after row %d of %d.", journal.rows, total)
         usable = (t for t in read_transitions(records) if not (posterior and t.needs_scores))
         left = islice(usable, journal.rows, None)
-        options = {"point": point, "level": level, "sampling": sampling}
+        options = {"point": point, "level": level, "sampling": sampling, "keep_fits": True}
         for *_, row in predict(swm, left, origin, policy, advance, **options):
             journal.append(row)
             missing += row.unreadable

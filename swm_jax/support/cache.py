@@ -50,7 +50,7 @@ class AnswerCache:
         self.path, self._server, self._any_server = path, server, any_server
         self._lock = threading.Lock()
         try:
-            self._db = connect(_source(path), MARK, _VERSIONS)  # type: ignore[arg-type]
+            self._db = connect(_source(path), MARK, _VERSIONS)
         except sqlite3.Error as error:
             raise self._error(error) from None
         # In this mode a commit survives a killed process, without waiting for the disk.

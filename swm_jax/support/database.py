@@ -15,16 +15,18 @@ FROM pragma_application_id, pragma_user_version
 
 
 def connect(
-    path: Path | None, mark: bytes, steps: Sequence[str], read_only: bool = False
+    path: Path | str | None, mark: bytes, steps: Sequence[str], read_only: bool = False
 ) -> sqlite3.Connection:
     """Opens or creates a database, and brings it up to the latest version.
 
     `steps[n]` is the SQL that upgrades a file from version n, and a new file has version 0.
     `mark` is four bytes, stored in the file, that tell this kind of database from any other.
-    With `read_only`, the file is neither created nor upgraded.
+    With `read_only`, the file is neither created nor upgraded. A string is taken as a URI.
     """
     # Even a reader asks to write where it may, since only then can it undo a killed writer's work.
-    db = _open(f"{path.resolve().as_uri()}?mode=rw" if path and read_only else path)
+    db = _open(
+        f"{path.resolve().as_uri()}?mode=rw" if isinstance(path, Path) and read_only else path
+    )
     try:
         application, version, tables = db.execute(_IDENTITY).fetchone()
         # A writer locks readers out once it writes to the file, so put that off until it commits.
@@ -58,7 +60,6 @@ def connect(
 
 
 def _open(file: Path | str | None) -> sqlite3.Connection:
-    """A string is taken as a URI."""
     settings: dict[str, Any] = {"uri": True} if isinstance(file, str) else {}
     if not isinstance(file, Path):  # A server's threads share these, but must share no statement.
         settings["cached_statements"] = 0

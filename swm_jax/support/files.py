@@ -210,7 +210,7 @@ def read_versioned(path: Path, version: int) -> dict[str, Any]:
     return content
 
 
-def check_version(found: Any, known: int, path: Path | None = None) -> None:
+def check_version(found: Any, known: int, path: Location | None = None) -> None:
     if found != known:
         remedy = "Upgrade swm_jax" if type(found) is int and found > known else "Restore the file"
         raise SwmError(
