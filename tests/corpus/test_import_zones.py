@@ -58,6 +58,7 @@ def test_a_zone_in_a_heading_is_asked_for(load, corpus, head):
     [
         "Time (UTC),timezone,title\n2026-01-01 19:00,Asia/Tokyo,Owl seen",
         "Time (YYYY-MM-DD HH:MM),title\n2026-01-01 19:00,Owl seen",
+        "Source: The New York Times\ntime,title\n2026-01-01 19:00,Owl seen",
         f"pt,title\n{T0 + 19 * 3600:.0f}000,Owl seen",
         "time,timezone,title\n2026-01-01T19:00Z,Somewhere,Owl seen",
     ],

@@ -22,9 +22,9 @@ class Series(NamedTuple):
 
 
 def store_market(corpus: Corpus, market: Market, table: Sheet, replace: bool) -> None:
-    stored = corpus.market(market.market_id)
+    stored = corpus.market(market.market_id) or market
     for name, what in _GUARDED.items():
-        old, new = (getattr(version, name, None) for version in (stored, market))
+        old, new = getattr(stored, name), getattr(market, name)
         if {old, new} & {None, ""} or plain(str(old)).casefold() == plain(str(new)).casefold():
             continue
         if not replace:

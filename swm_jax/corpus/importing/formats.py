@@ -204,7 +204,7 @@ def _choose(table: Sheet, names: Collection[str], name: str | None) -> str:
 
 
 def _read_objects(table: Sheet, objects: Callable[[], Rows], options: ImportOptions) -> Saved:
-    rows, first = objects(), next(objects(), (0, None))[1]
+    rows, first = objects(), next((value for _, value in objects()), dict[str, Any]())
     arrays = _arrays(first)
     # Each object may be a whole page of a reply, with the cursor that leads to the next.
     if len(arrays) == 1 and all(k in arrays or re.search("cursor|pagination", k) for k in first):

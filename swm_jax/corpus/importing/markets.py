@@ -2,10 +2,9 @@
 
 import hashlib
 import re
-import time
 from collections.abc import Mapping
 from dataclasses import replace
-from datetime import date, datetime
+from datetime import UTC, date, datetime, time, tzinfo
 from typing import Any
 
 from swm_jax.corpus.importing.cells import read_payout, read_truth
@@ -38,7 +37,7 @@ def read_markets(roles: Roles, known: Mapping[str, Market]) -> list[Market]:
             raise roles.table.fault("A market needs an id and a question. Add them.", row.Index)
         if payout is None and (identity not in known or known[identity].payout is None):
             settled_at = None
-        elif settled_at and settled_at > time.time() + DAY:
+        elif settled_at and settled_at > datetime.now(UTC).timestamp() + DAY:
             fault = (
                 "This market has a result, but settles on a day that is yet to come. Correct it."
             )
@@ -110,14 +109,14 @@ def _ends(roles: Roles) -> list[int | None]:
 def _moments(roles: Roles, role: str) -> list[int | None]:
     """A day with no time lasts to its end."""
 
-    def seconds(moment: date, zone: Any) -> int:
-        if not isinstance(moment, datetime):
-            moment = datetime.combine(moment, datetime.max.time(), zone)
-        return int(moment.replace(microsecond=0).timestamp())
+    def seconds(moment: date | None, zone: tzinfo) -> int | None:
+        if isinstance(moment, datetime):
+            return int(moment.timestamp())
+        return int(datetime.combine(moment, time(23, 59, 59), zone).timestamp()) if moment else None
 
     if not roles.columns[role]:
         return [None] * len(roles.table.cells)
-    return [m and seconds(m, z) for m, z in zip(roles.times(role), roles.zones(), strict=True)]
+    return list(map(seconds, roles.times(role), roles.zones()))
 
 
 def _filled(question: str, name: str) -> str:

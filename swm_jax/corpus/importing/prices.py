@@ -1,5 +1,6 @@
 """Reads the series in a table of prices, which has a column for each or names them in its rows."""
 
+import math
 import re
 from collections import ChainMap
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
@@ -60,8 +61,8 @@ def read_prices(roles: Roles, known: dict[str, Market]) -> list[Series]:
         if platform == "polymarket" and not roles.layout:
             prices = traded(prices.items(), platform)
         table.skipped["placeholders and payouts"] += len(rows) - len(prices)
-        late = rows.dropna(subset="known_at").astype({"known_at": int})
-        known_at = dict(zip(late["t"].tolist(), late["known_at"].tolist(), strict=True))
+        ends = zip(rows["t"].tolist(), rows["known_at"].tolist(), strict=True)
+        known_at = {t: int(end) for t, end in ends if not math.isnan(end)}
         read.append(Series(found[str(identity)], prices, known_at, bool(own_ids), bool(own_ids)))
     return read
 
@@ -208,7 +209,8 @@ def _one_per_second(roles: Roles, prices: pd.DataFrame) -> pd.DataFrame:
 
 def _oldest_first(prices: pd.DataFrame, is_trades: bool) -> pd.DataFrame:
     """Reverses each series that runs newest first, so that rows of one time are in order too."""
-    steps = prices.groupby("id")["t"].diff().fillna(0).pipe(np.sign)
+    gaps = prices.groupby("id")["t"].diff()
+    steps = gaps.gt(0).astype(int) - gaps.lt(0).astype(int)
     # If no times differ, nothing shows the order. The exchanges list trades newest first.
     usual = steps.sum() or np.sign(prices["t"].diff()).sum() or (-1 if is_trades else 1)
     direction = steps.groupby(prices["id"]).transform("sum").replace(0, usual)

@@ -139,7 +139,8 @@ class Roles:
             self._find_payout()
         else:
             self._find_time()
-        self._assign("timezone", [] if _says_utc(self.columns["time"]) else zones[:1])
+        headings = [name for role in ("time", "end", "settled") for name in self.columns[role]]
+        self._assign("timezone", [] if _says_utc(headings) else zones[:1])
         self.columns["ignore"] += [name for name in zones if name in self.unused]
         if self.kind == "prices":
             self._find_prices()
