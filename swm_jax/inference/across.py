@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from datetime import date
+from functools import cache, partial
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -15,7 +16,7 @@ from swm_jax.corpus.store import Corpus, open_corpus
 from swm_jax.method.events import Event, coherent, remainder
 from swm_jax.method.fields import checked_day
 from swm_jax.method.forecast import NO_NEWS, log_odds, moved
-from swm_jax.method.frames import as_frame
+from swm_jax.method.frames import as_frame, timestamp
 from swm_jax.method.simulations import (
     Headline,
     Rollout,
@@ -71,7 +72,7 @@ class Impact(NamedTuple):
     def keys(self) -> dict[str, Any]:
         names = {"market_id": self.state.market_id, "event_id": self.state.event_id}
         facts = {"question": self.state.question, "before_price": self.state.last.p}
-        return names | facts | {"read": self.read}
+        return names | facts | {"price_at": self.state.last.t, "read": self.read}
 
 
 @dataclass(frozen=True)
@@ -116,7 +117,11 @@ class Impacts:
     def to_frame(self) -> "pd.DataFrame":
         """Returns a row for each headline or scenario, market and day."""
         name = "news" if self.are_headlines else "scenario"
-        rows = (x.keys | day.as_row() | {name: x.name} for x in self.impacts for day in x.path)
+        rows = (
+            x.keys | day.as_row() | {name: x.name, "price_at": timestamp(x.state.last.t)}
+            for x in self.impacts
+            for day in x.path
+        )
         return as_frame(rows, (name, "market_id", "question", "day"), self.notes)
 
 
@@ -203,18 +208,21 @@ def _named(
     event: str | None,
     day: date | None,
 ) -> Chosen:
-    """With no day, each market is at its own latest price, and its rivals at theirs of that day."""
+    """With no day, each market is at its latest price, and its rivals at theirs of that time."""
     named = {state.market_id: state for state in named_states(corpus, markets, day)}
     for state in (state for state in named.values() if event not in (None, state.event_id)):
         raise SwmError(f"Market {state.market_id} is in event {state.event_id}.", field="event")
-    groups, snapshots = [], dict[date, Snapshot]()
-    for event_id, when in dict.fromkeys((s.event_id, day_of(s.last.t)) for s in named.values()):
-        snapshot = snapshots[when] = snapshots.get(when) or Snapshot.on(corpus, when)
+    groups, on = [], cache(partial(Snapshot.on, corpus))
+    # None stands for the present, in which each open market is at its latest price.
+    days = {
+        key: None if not day and on(None).state(key) else day_of(state.last.t)
+        for key, state in named.items()
+    }
+    for event_id, when in dict.fromkeys((named[key].event_id, days[key]) for key in named):
         # A named market stands in only the group of its own day.
-        rivals = snapshot.open_in(event_id)
+        rivals = [x for x in on(when).open_in(event_id) if days.get(x.market_id, when) == when]
         states = [named.get(state.market_id, state) for state in rivals]
-        states = [state for state in states if day_of(state.last.t) == when]
-        groups.append(Group(states, snapshot.event(states)))
+        groups.append(Group(states, on(when).event(states)))
     grouped = {state.market_id for group in groups for state in group.states}
     groups += [Group([state], Event()) for each, state in named.items() if each not in grouped]
     return Chosen(groups, {name: list(named) for name in timelines}, list(named))

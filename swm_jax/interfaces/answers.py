@@ -98,12 +98,9 @@ class Answers:
             result = self._swm.impacts(choice, timelines, days, True, advance, level=body.level)
         impacts = [
             bodies.ImpactReply(
+                **x.keys,
                 name=x.name,
-                market_id=x.state.market_id,
-                event_id=x.state.event_id,
-                question=x.state.question,
                 history=_history(x.state),
-                read=x.read,
                 move=x.move,
                 path=x.path,
                 no_news=x.no_news,
@@ -238,6 +235,8 @@ def _matches(markets: Markets, ids: list[str]) -> list[bodies.Match]:
     matches = []
     for key in ids:
         t, price = next(reversed(markets.corpus.prices(key)), (0, None))
+        if state := markets.latest.state(key):  # This is the price that a what-if starts from.
+            t, price = int(state.last.t), state.last.p
         facts = markets.events[key], price, day_of(t) if t else None, key in markets.latest.markets
         matches.append(bodies.Match(key, markets.questions[key], *facts))
     return matches

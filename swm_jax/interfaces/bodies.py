@@ -217,6 +217,8 @@ class ImpactReply:
     event_id: str
     question: str
     history: list[TimedPrice]
+    before_price: float
+    price_at: float
     read: bool
     move: float
     path: list[Simulation]

@@ -76,6 +76,17 @@ def test_a_refreshed_or_replaced_corpus_needs_no_restart(visit, home, corpus, tm
     expect(page.locator("#found-count")).to_have_text("Markets: 7")
 
 
+def test_an_evenings_price_and_its_time_carry_over_to_the_event(visit, home, corpus):
+    with open_corpus(corpus) as opened:
+        opened.add_prices("Ada", {TODAY + 18 * 3600: 0.21})
+    page = visit(home, {"market_id": "Ada", "news": "Ada leads"})
+    assert "Last price 0.210 on 2026-01-20 at 18:00 UTC." in settled(page)
+    page.click("#to-event")
+    row = page.locator("#across-c0 tr", has_text="Will Ada be elected")
+    expect(row.locator("[data-name=Now]")).to_have_text("0.210")
+    expect(row.locator("[data-name='As of']")).to_have_text("2026-01-20 at 18:00 UTC")
+
+
 def test_compare_answers_for_what_the_form_shows(visit, home):
     page = visit(home, PASTED | {"prices": "0.4, 0.42, 41"})
     expect(page.get_by_role("alert")).to_contain_text("Prices: Price 3 is 41")

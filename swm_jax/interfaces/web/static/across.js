@@ -1,7 +1,7 @@
 // Shows what each headline does across the markets, with each exclusive event's total.
 
 import { chart, pathSeries } from "./chart.js";
-import { $, change, element, interval, linkTo, notesOf, percent, price, quiet, table, withReason } from "./dom.js";
+import { $, change, element, interval, linkTo, notesOf, percent, price, quiet, table, when, withReason } from "./dom.js";
 
 const PANELS = 6;
 const LEAST_MOVE = 0.0005; // A market that was not read is listed only if it moves this much.
@@ -22,10 +22,10 @@ function section(name, kind, impacts, totals) {
   const link = ({ market_id, question, path }) =>
     linkTo({ market_id, day: path[0].day, news: name, days: path.length }, element("bdi", {}, question));
   const rows = listed.map((impact) => {
-    const { path, history, read, move } = impact, end = path.at(-1);
+    const { path, before_price, price_at, read, move } = impact, end = path.at(-1);
     const alone = read ? price(end.own_expected_price ?? end.own_price) : "not read";
-    return [withReason(link(impact), path[0].reason), price(history.at(-1).p), change(move), price(end.expected_price ?? end.price),
-      alone, percent(path[0].weight), interval(end.outlook)];
+    return [withReason(link(impact), path[0].reason), price(before_price), when(price_at), change(move),
+      price(end.expected_price ?? end.price), alone, percent(path[0].weight), interval(end.outlook)];
   });
   const sums = totals.filter(({ markets }) => markets > 1).map((total) => {
     const { question, path } = impacts.find(({ event_id }) => event_id === total.event_id);
@@ -38,7 +38,7 @@ function section(name, kind, impacts, totals) {
     element("h3", { dir: "auto" }, `What if: ${name}`),
     element("div", { className: "panels" }, ...listed.slice(0, PANELS).map((impact) => panel(impact, kind, link(impact)))),
     ...sums,
-    table(`across-${kind}`, ["Market", "Now", "Move", "Expected", "Alone", "Weight", `Range on ${impacts[0].path.at(-1).day}`], rows));
+    table(`across-${kind}`, ["Market", "Now", "As of", "Move", "Expected", "Alone", "Weight", `Range on ${impacts[0].path.at(-1).day}`], rows));
 }
 
 function panel({ question, history, path }, kind, link) {

@@ -13,6 +13,8 @@ export const change = (value) => (value === null ? "–" : (value <= -0.0005 ? "
 export const percent = (value) => (value === null ? "–" : `${Math.round(100 * value)}%`);
 export const interval = (outlook) => (outlook ? `${price(outlook.lower)} to ${price(outlook.upper)}` : "–");
 export const dayOf = (t) => new Date(1000 * t).toISOString().slice(0, 10);
+// A daily close is taken just after midnight, so only another price needs its time.
+export const when = (t) => dayOf(t) + (t % 86400 < 60 ? "" : ` at ${new Date(1000 * t).toISOString().slice(11, 16)} UTC`);
 
 export const mark = (kind, sign) => element("b", { className: `mark ${kind}` }, sign);
 export const quiet = (text) => element("p", { className: "quiet" }, text);

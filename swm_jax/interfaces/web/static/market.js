@@ -1,7 +1,7 @@
 // Shows one market: its forecast, its what-ifs, and the news of its day.
 
 import { chart, pathSeries } from "./chart.js";
-import { $, change, element, interval, mark, notesOf, percent, price, quiet, table, withReason } from "./dom.js";
+import { $, change, element, interval, mark, notesOf, percent, price, quiet, table, when, withReason } from "./dom.js";
 
 const COLOURS = 6;
 const MOST_FANS = 3; // More fans than this would hide each other.
@@ -40,7 +40,8 @@ function summaryOf({ market, no_news }, forecast) {
   const name = forecast ? `Forecast for ${market.day}` : "With no news";
   const width = outlook ? ` (${percent(outlook.level)} range ${interval(outlook)}, chance of a rise ${percent(outlook.rise_probability)})` : "";
   const happened = market.target.p === null ? "" : ` It went to ${price(market.target.p)}.`;
-  return `Last price ${price(market.history.at(-1).p)}. ${name}: ${isRough(forecast?.news ?? []) ? about(next) : price(next)}${width}.${happened}`;
+  const last = market.history.at(-1);
+  return `Last price ${price(last.p)} on ${when(last.t)}. ${name}: ${isRough(forecast?.news ?? []) ? about(next) : price(next)}${width}.${happened}`;
 }
 
 function whatIfs({ no_news, simulations }) {

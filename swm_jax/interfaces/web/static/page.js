@@ -102,7 +102,9 @@ function showHeading(market, day) {
   $("closed").hidden = market.open;
   $("closed").textContent = `This market is no longer open here. Its last price is from ${market.last_day}, so this is a view of the past.`;
   $("to-event").hidden = !market.event_id || market.event_id === market.market_id;
-  $("to-event").href = addressOf({ ...currentView(), subject: { view: "across", event_id: market.event_id, date: dayOf(market.history.at(-1).t) } });
+  // A date would start the event from that day's close, and not from the latest prices.
+  const dated = market.open && market.target.p === null ? {} : { date: dayOf(market.history.at(-1).t) };
+  $("to-event").href = addressOf({ ...currentView(), subject: { view: "across", event_id: market.event_id, ...dated } });
   // The list is left alone if it is the same, or it would undo a key that was pressed meanwhile.
   if ([...$("day").options].map(({ value }) => value).join() !== market.days.join()) {
     $("day").replaceChildren(...market.days.map((each) => new Option(each)));
