@@ -155,14 +155,14 @@ def _markets(rows: list[Row], names: set[str]) -> ExchangeReply | None:
     ):
         reply = ExchangeReply("Polymarket's events", "polymarket")
         events = _valid(rows, GammaEvent, skipped)
-        found = [market and market.as_market() for event in events for market in event.members()]
+        found = [x.as_market() if x else None for event in events for x in event.members()]
     elif {"ticker", "event_ticker"} <= names and names & {"rules_primary", "yes_sub_title"}:
         reply = ExchangeReply("Kalshi's markets", "kalshi")
         found = [market.as_market() for market in _valid(rows, KalshiMarket, skipped)]
     elif {"event_ticker", "series_ticker"} <= names and "ticker" not in names:
         reply, found = ExchangeReply("Kalshi's events", "kalshi"), []
         for event in _valid(rows, KalshiEvent, skipped):
-            found += [market and market.as_market(event) for market in event.markets or ()]
+            found += [x.as_market(event) if x else None for x in event.markets or ()]
             skipped["events that list no markets"] += not event.markets
     else:
         return None

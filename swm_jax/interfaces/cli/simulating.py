@@ -1,5 +1,6 @@
 """`swm simulate`: what headlines or scenarios would do, to a typed market or across a corpus."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import date
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
     from swm_jax.inference.across import Impacts
     from swm_jax.method.simulations import Rollout, Scenarios
     from swm_jax.method.types import State
+
+log = logging.getLogger(__name__)
 
 
 @with_model_flags("memory_control")
@@ -128,7 +131,11 @@ def _located(corpus: Path | None, markets: list[str], url: str | None) -> tuple[
     if markets and all(map(is_address, markets)):
         fetched = fetch_addresses(markets, Connection(url, retries=2))
         ids = [each.market_id for each in fetched.markets()]
-        return fetched, ids if len(ids) <= len(markets) else []
+        if len(ids) > len(markets):
+            return fetched, []
+        for closed in (each for each in fetched.markets() if each.closed_at):
+            log.warning("Market %s has closed, so no news can move it now.", closed.market_id)
+        return fetched, ids
     if not corpus:
         raise SwmError(
             "Give the address of a Polymarket or Kalshi page as --market, or add --corpus FILE."

@@ -4,6 +4,8 @@ import pytest
 
 from swm_jax.corpus.sources.exchange import last_part
 from swm_jax.corpus.sources.gdelt import PATH as GDELT
+from swm_jax.interfaces.cli.main import main
+from tests.chat_server import weigher
 from tests.corpora import markets_in, prices_in
 from tests.exchange_servers import Clock, ExchangeServer
 
@@ -160,3 +162,12 @@ def test_an_event_is_found_by_its_address_or_its_id(web, watch, corpus):
 
 def test_the_last_part_of_an_address_is_the_market_that_it_selects():
     assert last_part("kalshi.com/markets/a/b/a-1?op_market_ticker=A-1-T4%2E5&x=y") == "A-1-T4.5"
+
+
+def test_a_what_if_on_an_address_says_that_its_market_has_closed(web, server, capsys):
+    (ferry := ferry_on(web, "polymarket")).settle(0)
+    server.respond = weigher
+    command = ["simulate", "--news=Good news", "--market", ferry.address]
+    with pytest.raises(SystemExit, match="0"):
+        main([*command, "--exchange-url", web.url, "--models=llm:m", "--base-url", server.url])
+    assert f"Market {ferry.id} has closed" in capsys.readouterr().err
