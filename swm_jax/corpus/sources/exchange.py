@@ -158,8 +158,11 @@ def _list(
 
 def _store(corpus: Corpus, listing: Listing) -> None:
     market = listing.market
+    stored = corpus.market(market.market_id) or market
+    if market.payout is not None and stored.payout is None:
+        # Earlier releases left out a final leap, so a history is fetched again once it is complete.
+        corpus.mark_collected(market.market_id, 0)
     if market.payout is not None and not market.settled_at:
         # The exchange gives no time, so the payout is known from when we first saw it.
-        stored = corpus.market(market.market_id)
-        market = replace(market, settled_at=(stored and stored.settled_at) or int(time.time()))
+        market = replace(market, settled_at=stored.settled_at or int(time.time()))
     corpus.add_market(market)

@@ -4,9 +4,10 @@ import pytest
 
 from swm_jax.corpus.sources.exchange import last_part
 from swm_jax.corpus.sources.gdelt import PATH as GDELT
+from swm_jax.corpus.store import open_corpus
 from swm_jax.interfaces.cli.main import main
 from tests.chat_server import weigher
-from tests.corpora import markets_in, prices_in
+from tests.corpora import fill, markets_in, prices_in
 from tests.exchange_servers import Clock, ExchangeServer
 
 BOTH = pytest.mark.parametrize("name", ["polymarket", "kalshi"])
@@ -67,6 +68,17 @@ def test_only_a_final_result_is_a_payout(web, watch, clock, corpus, name, payout
     assert seen == [(None, None)] * 4 + [(payout, clock.now - 3600)]
     assert market.closed_at == closed_at
     assert set(prices_in(corpus)[ferry.id].values()) == {0.3}
+
+
+def test_a_leap_that_an_earlier_release_left_out_is_fetched(web, collect, clock, corpus):
+    (ferry := ferry_on(web, "polymarket", [0.61, 0.9995])).settle(1)
+    clock.advance(days=3)
+    fill(corpus, {ferry.opened_at: 0.61}, market=ferry.id, closed_at=ferry.closed_at)
+    with open_corpus(corpus) as opened:
+        opened.mark_collected(ferry.id, int(clock.now))
+    collect("polymarket")
+    assert max(prices_in(corpus)[ferry.id].values()) == 0.9995
+    assert "already up to date: 1" in collect("polymarket")
 
 
 def test_a_void_market_has_no_payout(web, collect, corpus):
