@@ -64,6 +64,10 @@ _PAYOUTS = """
 ALTER TABLE market_facts ADD payout REAL CHECK (payout BETWEEN 0 AND 1);
 ALTER TABLE market_facts ADD settled_at INTEGER;
 ALTER TABLE prices ADD known_at INTEGER;
+CREATE TABLE quotes (
+    market_id TEXT REFERENCES markets, t INTEGER, p REAL NOT NULL CHECK (p BETWEEN 0 AND 1),
+    PRIMARY KEY (market_id, t)
+) WITHOUT ROWID;
 CREATE TABLE earlier_questions (
     market_id TEXT REFERENCES markets, replaced_at INTEGER, question TEXT NOT NULL,
     PRIMARY KEY (market_id, replaced_at)
@@ -246,11 +250,23 @@ class Corpus:
         query = f"SELECT t, p FROM prices WHERE market_id = ? AND {_KNOWN_AT} <= ? ORDER BY t"
         return self.db.execute(query, (market_id, now)).fetchall()
 
+    def add_quote(self, market_id: str, t: int, p: float) -> None:
+        """Stores a price that was seen in the middle of a day.
+
+        It is kept apart from the others, among which it could be taken for the day's close.
+        """
+        self.db.execute("INSERT OR REPLACE INTO quotes VALUES (?, ?, ?)", (market_id, t, p))
+
+    def quotes(self, market_id: str, now: float = math.inf) -> list[tuple[int, float]]:
+        query = "SELECT t, p FROM quotes WHERE market_id = ? AND t <= ? ORDER BY t"
+        return self.db.execute(query, (market_id, now)).fetchall()
+
     def priced_between(self, start: float, end: float) -> set[str]:
-        """Returns the markets that have a price from `start` to `end`."""
+        """Returns the markets that have a price or a quote from `start` to `end`."""
         rows = self.db.execute(
             """SELECT market_id FROM markets AS m WHERE EXISTS
-            (SELECT 1 FROM prices WHERE market_id = m.market_id AND t BETWEEN ? AND ?)""",
+            (SELECT 1 FROM prices WHERE market_id = m.market_id AND t BETWEEN ?1 AND ?2) OR EXISTS
+            (SELECT 1 FROM quotes WHERE market_id = m.market_id AND t BETWEEN ?1 AND ?2)""",
             (start, end),
         )
         return {market_id for (market_id,) in rows}
@@ -260,8 +276,9 @@ class Corpus:
         return self.db.execute("SELECT coalesce(max(t), 0) FROM prices").fetchone()[0]
 
     def all_known_at(self) -> int:
-        """Returns the time by which every price was known, or 0."""
-        return self.db.execute(f"SELECT coalesce(max({_KNOWN_AT}), 0) FROM prices").fetchone()[0]
+        """Returns the time by which every price and quote was known, or 0."""
+        query = f"SELECT max({_KNOWN_AT}) FROM prices UNION SELECT max(t) FROM quotes"
+        return max(t or 0 for (t,) in self.db.execute(query))
 
     def mark_collected(self, market_id: str, t: int) -> None:
         self.db.execute("UPDATE markets SET collected_at = ? WHERE market_id = ?", (t, market_id))

@@ -9,6 +9,7 @@ import numpy as np
 
 from swm_jax.corpus.build import BuildSettings
 from swm_jax.corpus.closes import Z_FEWEST, Close, daily_closes, z_scores
+from swm_jax.corpus.current import latest_traded
 from swm_jax.corpus.ranking import NewsIndex
 from swm_jax.corpus.search import is_about
 from swm_jax.corpus.selection import LATEST_FILL_DAYS, NEWS_DAYS, WEEK, unsearched_at
@@ -46,10 +47,11 @@ class Move(NamedTuple):
 
     @classmethod
     def of(cls, snapshot: Snapshot, state: State) -> "Move":
-        prices = snapshot.prices(snapshot.markets[state.market_id])
-        closes, t = daily_closes(prices.items(), LATEST_FILL_DAYS), max(prices)
+        market = snapshot.markets[state.market_id]
+        closes = daily_closes(snapshot.prices(market).items(), LATEST_FILL_DAYS)
         last, real = closes[-1], [close for close in closes if not close.filled]
-        since = Close(last.day + 1, t, prices[t])
+        t, p = latest_traded(snapshot.corpus, market, snapshot.now) or (last.t, last.p)
+        since = Close(last.day + 1, t, p)
         z = z_scores([*closes, since])[-2:].tolist() if len(closes) > Z_FEWEST + 1 else [None] * 2
         change = round(last.p - closes[-2].p, 9) if state.history[1:] else None
         is_new = snapshot.now - last.t < NEW

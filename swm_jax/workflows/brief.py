@@ -201,7 +201,7 @@ class Morning:
             paid = "" if (payout := market.paid(now)) is None else f", and Yes paid {payout:g}"
             return f"It closed on {day_of(market.closed_at or 0)}{paid}."
         if not (known := self._corpus.prices(market.market_id, now)):
-            return "It has no price yet."
+            return "It has no daily close yet."
         t, price = known[-1]
         if t not in self._snapshot.prices(market) and abs(price - 0.5) > 0.4:
             return f"It seems to be settled, at {price:g} on {day_of(t)}."

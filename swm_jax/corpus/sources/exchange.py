@@ -25,6 +25,7 @@ class Listing(NamedTuple):
     market: Market
     opened_at: int | None
     volume: float | None
+    quote: float | None  # The price as it is listed, which is newer than any in its history.
     # It takes the time to start from (None for the beginning) and a counter for the prices it
     # drops.
     prices: Callable[[int | None, Counter[str]], dict[int, float]]
@@ -146,7 +147,7 @@ def _list(
     finally:
         with corpus.transaction():
             for listing in found.values():
-                _store(corpus, listing)
+                _store(corpus, listing, int(time.time()))
     if not found and not broken:
         raise SwmError(
             "No market matches. Check the names, or widen the dates and --min-volume.",
@@ -156,7 +157,7 @@ def _list(
     return list(found.values()), broken
 
 
-def _store(corpus: Corpus, listing: Listing) -> None:
+def _store(corpus: Corpus, listing: Listing, seen_at: int) -> None:
     market = listing.market
     stored = corpus.market(market.market_id) or market
     if market.payout is not None and stored.payout is None:
@@ -164,5 +165,7 @@ def _store(corpus: Corpus, listing: Listing) -> None:
         corpus.mark_collected(market.market_id, 0)
     if market.payout is not None and not market.settled_at:
         # The exchange gives no time, so the payout is known from when we first saw it.
-        market = replace(market, settled_at=stored.settled_at or int(time.time()))
+        market = replace(market, settled_at=stored.settled_at or seen_at)
     corpus.add_market(market)
+    if listing.quote is not None:
+        corpus.add_quote(market.market_id, market.closed_at or seen_at, listing.quote)

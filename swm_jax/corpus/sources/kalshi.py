@@ -186,7 +186,7 @@ class Kalshi:
             paths.reverse()
         volume = market.volume if market.volume_fp is None else market.volume_fp
         prices = partial(self._prices, paths, market.open_time, entry.closed_at)
-        return Listing(entry, market.open_time, volume, prices)
+        return Listing(entry, market.open_time, volume, market.price, prices)
 
     def _prices(
         self,

@@ -141,7 +141,9 @@ class Polymarket:
         if not ((entry := market.as_market()) and market.token):
             return None
         prices = partial(self._prices, market.token, entry.closed_at)
-        return Listing(entry, market.start_date, market.volume_num, prices)
+        # A closed market lists its result in place of a price.
+        price = None if market.closed or entry.closed_at else market.price
+        return Listing(entry, market.start_date, market.volume_num, price, prices)
 
     def _prices(
         self, token: str, closed_at: int | None, since: int | None, counts: Counter[str]
