@@ -86,8 +86,8 @@ def _not_blank(text: str) -> str:
 
 
 def _readable_time(text: str | None) -> str | None:
-    if text and text.strip():
-        parse_published(text)
+    if text and text.strip() and parse_published(text) < midnight(date.min):
+        raise ValueError(f"{text[:40]} is too far off. Check the year.")
     return text
 
 

@@ -94,7 +94,9 @@ def day_option(help: str) -> Any:
 
 def _parse_day(text: str) -> date:
     try:
-        return parse_day(text)
+        if (day := parse_day(text)).year < 1000:  # Counting back from it could leave the calendar.
+            raise ValueError(f"{day} is too far off. Check the year.")
+        return day
     except ValueError as error:
         raise typer.BadParameter(str(error)) from None
 

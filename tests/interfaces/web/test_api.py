@@ -23,6 +23,7 @@ from tests.helpers import item, write_lines
 
 PASTED = {"question": "Will it open?", "prices": [0.4, 0.46], "date": "2026-01-01"}
 STATE = State.daily("Will it open?", [0.4, 0.46], day=date(2026, 1, 1))
+EARLY = "0001-01-01T00:00+23:59"
 TOKEN = "sixteen-letters-long"
 
 
@@ -91,13 +92,14 @@ def test_odd_text_comes_back_whole(url):
         ("simulate", PASTED | {"headline": "x"}, "headline", "spelling"),
         ("forecast", PASTED | {"news": [item("x")] * 31}, "news", "limit of 30"),
         ("forecast", PASTED | {"news": ["x"]}, "news[0]", "as an object"),
+        ("forecast", PASTED | {"news": [item("x", EARLY)]}, "news[0].published_at", "the year"),
         ("forecast", PASTED | {"level": 90}, "level", "less than 1"),
         ("forecast", {"market_id": "absent"}, "market_id", "No such market"),
         ("forecast", {"market_id": "open", "day": "2020-01-01"}, "day", "Near it: 2026-01-02"),
         ("explain", {"market_id": "open"}, "day", "no move"),
         ("explain", {"market_id": "open", "day": "0001-01-01"}, "day", "Near it"),
         ("across", {"news": ["x"], "date": "9999-12-31"}, "date", "Check the year"),
-        ("brief", {"now": "0001-01-01T00:00+23:59"}, "now", "Check the year"),
+        ("brief", {"now": EARLY}, "now", "Check the year"),
         ("brief", {"now": "9999-12-31T23:59-23:59"}, "now", "Check the year"),
         ("brief", {"now": "0001-01-01"}, "now", "Check the year"),
     ],
