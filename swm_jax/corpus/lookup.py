@@ -206,7 +206,8 @@ class _InCorpus(Markets):
     def _transition(self, market_id: str, day: date, cutoff: Cutoff) -> Transition:
         settings = self._latest.model_copy(update={"news_cutoff": cutoff})
         market, chosen = self.by_id[market_id], self._days(market_id, settings)[day]
-        news = self._index.candidates(market.question, chosen.news, settings.max_news)
+        question = self._corpus.as_known_at(market, chosen.as_of).question
+        news = self._index.candidates(question, chosen.news, settings.max_news)
         return transition_of(self._corpus, market, chosen, news, settings)
 
     def state(self, market_id: str, day: date | None) -> State:

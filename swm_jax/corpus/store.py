@@ -245,6 +245,10 @@ class Corpus:
         changed = sum(t in old for t in fresh)
         return len(fresh) - changed, changed
 
+    def remove_prices(self, market_id: str, times: Iterable[int]) -> None:
+        query = "DELETE FROM prices WHERE market_id = ? AND t = ?"
+        self.db.executemany(query, ((market_id, t) for t in times))
+
     def prices(self, market_id: str, now: float = math.inf) -> list[tuple[int, float]]:
         """Returns the prices that were known at `now`, in time order."""
         query = f"SELECT t, p FROM prices WHERE market_id = ? AND {_KNOWN_AT} <= ? ORDER BY t"

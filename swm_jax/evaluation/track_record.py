@@ -63,7 +63,8 @@ def track_record(
     repeated = keys.assign(close=(rows["t"] - HOUR) // DAY).duplicated().to_numpy()
     is_scored = ~repeated & rows[["true_delta", "pred_delta"]].notna().all(axis=1).to_numpy()
     is_unpaid, parts = ~repeated & rows["is_unpaid"].to_numpy(), []
-    for _, some in sorted(keys.groupby(names, observed=True).indices.items(), key=_in_order):
+    groups: dict[Any, Any] = keys.groupby(names, observed=True).indices
+    for _, some in sorted(groups.items(), key=_in_order):
         interrupt(0)
         if len(scored := rows.take(some[is_scored[some]])):
             part = keys.iloc[some[:1]][names].to_dict("records")[0]
@@ -103,7 +104,7 @@ def _as_it_turned_out(rows: pd.DataFrame, found: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def _kinds(rows: pd.DataFrame) -> pd.Categorical:
+def _kinds(rows: pd.DataFrame) -> "pd.Categorical[str]":
     news = rows["newest_news"]
     is_nowcast = (news > rows["priced_at"]) | (news.isna() & (rows["task"] == "nowcast"))
     tests = {
@@ -116,7 +117,7 @@ def _kinds(rows: pd.DataFrame) -> pd.Categorical:
     return pd.Categorical.from_codes(codes, pd.Index(KINDS))
 
 
-def _in_order(group: tuple[Any, Any]) -> tuple[Any, ...]:
+def _in_order(group: tuple[Any, np.ndarray]) -> tuple[Any, ...]:
     kind, *others = group[0]
     return [*KINDS].index(kind), *others
 

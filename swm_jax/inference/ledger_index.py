@@ -7,11 +7,11 @@ import logging
 import shutil
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import pandas as pd
 from pandas.api.types import union_categoricals
@@ -82,7 +82,7 @@ def read_index(
     return rows, place
 
 
-def as_rows(predictions: Any) -> pd.DataFrame:
+def as_rows(predictions: Iterable[Prediction]) -> pd.DataFrame:
     """Returns these predictions as rows of an index. A name that is missing is empty text."""
     rows = pd.DataFrame(map(_summary, predictions), columns=[*_NAMES, *_NUMBERS, *_OTHERS])
     types = dict.fromkeys(_NAMES, "str") | dict.fromkeys(_NUMBERS, float) | _OTHERS
@@ -146,9 +146,9 @@ def _index_of(path: Path) -> Path:
 
 
 def _load(path: Path) -> tuple[pd.DataFrame, Place]:
-    with suppress(OSError, ArrowException, ValueError, TypeError):
+    with suppress(OSError, ArrowException, ValueError, KeyError, TypeError):
         rows = pd.read_parquet(_index_of(path), page_checksum_verification=True)
-        place, rows.attrs = Place(**rows.attrs), {}  # type: ignore[misc]
+        place, rows.attrs = Place(**rows.attrs["place"]), {}
         if place.version == VERSION and place.size:
             return rows, place
     return as_rows([]), Place()
@@ -157,7 +157,7 @@ def _load(path: Path) -> tuple[pd.DataFrame, Place]:
 def _save(path: Path, rows: pd.DataFrame, place: Place) -> None:
     """If the index cannot be saved, the next run is only slower."""
     rows, index = rows.copy(deep=False), _index_of(path)
-    rows.attrs.update(asdict(place))
+    rows.attrs = {"place": asdict(place)}
     with suppress(OSError, SwmError), locked(index):
         remove_leftovers(index)
         with atomic(index) as temporary:

@@ -102,7 +102,7 @@ class Prediction(Record):
     model_id: Label = None  # A hash that tells apart models of the same name.
     model_date: Annotated[str, AfterValidator(_day_or_unknown)] | None = None
     fitted_until: Day | None = None  # The latest target that the method was fitted on.
-    unlearned: bool = False  # On validation, a model did worse than before it was trained.
+    unlearned: bool = False  # On validation, a model did worse than step 0 or its baseline.
     task: Task | None = None
     records: str | None = None  # The name of the transition's file.
     platform: Label = None  # The market's exchange, if its record names one.

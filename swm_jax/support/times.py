@@ -5,6 +5,7 @@ import re
 from contextlib import suppress
 from datetime import UTC, date, datetime
 from email.utils import parsedate_to_datetime
+from functools import lru_cache
 
 HOUR = 3600
 DAY = 24 * HOUR
@@ -25,6 +26,7 @@ def midnight(day: date) -> float:
     return datetime(day.year, day.month, day.day, tzinfo=UTC).timestamp()
 
 
+@lru_cache(4096)  # The same items recur in many records and rows.
 def parse_published(text: str) -> float:
     """Reads an ISO 8601 or RSS date, and returns the time by which the item was surely public."""
     text = text.strip()

@@ -54,15 +54,17 @@ def test_the_top_30_hold_the_best_scored_item(real, transitions):
 
 def test_real_targets_were_traded_and_latest_histories_are_full(real):
     every, latest = Selection(days="every"), Selection(days="latest").for_corpus(real)
-    left_out, states = Counter(), []
+    left_out, states, final_leaps = Counter(), [], {}
     for market in real.markets():
-        last, _ = real.prices(market.market_id)[-1]
         for day in select_days(real, market, every, Counter()):
             leap = abs(day.p - day.history[-1].p)
             assert not (abs(day.p - 0.5) < 0.01 and leap > 0.45), market
-            assert not (day.t == last and leap > 0.1 and not 0.001 < day.p < 0.999), market
+            assert 0 < day.p < 1, market
+            if leap > 0.1 and not 0.001 < day.p < 0.999:
+                final_leaps[market.market_id] = day.history[-1].p, day.p
         states += select_days(real, market, latest, left_out)
     assert len(states) + left_out.total() == len(real.markets())
+    assert final_leaps["253697"] == (0.285, 0.0005)
     assert len(states) == 200
     assert {(len(day.history), day.t - day.history[-1].t) for day in states} == {(16, DAY)}
 

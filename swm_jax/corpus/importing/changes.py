@@ -9,8 +9,7 @@ from swm_jax.support.text import plain
 from swm_jax.support.times import DAY, iso_time
 
 # If one of these differs, it may be another market. Rules, events and ends are often just edited.
-_GUARDED = {"question": "question", "platform": "platform", "payout": "payout"}
-_GUARDED["settled_at"] = "settlement time"
+_GUARDED = {x: x for x in ("question", "platform", "payout")} | {"settled_at": "settlement time"}
 
 
 class Series(NamedTuple):
@@ -58,8 +57,7 @@ def store_prices(corpus: Corpus, series: Series, table: Sheet, replace: bool) ->
             f"{here}. Give --replace to drop those, or another --question or id if this is another "
             "market or source."
         )
-    query = "DELETE FROM prices WHERE market_id = ? AND t = ?"
-    corpus.db.executemany(query, [(market.market_id, t) for t in rivals])
+    corpus.remove_prices(market.market_id, rivals)
     table.replaced["prices"] += len(changed + rivals)
     return corpus.add_prices(market.market_id, prices, series.known_at)[0]
 
