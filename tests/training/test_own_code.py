@@ -13,6 +13,7 @@ from safetensors.numpy import load_file
 from swm_jax import SocialWorldModel, SwmError, read_transitions
 from swm_jax.method.posterior import credible_posterior
 from swm_jax.models.qwen import own_head
+from swm_jax.models.qwen.folder import ModelFolder
 from swm_jax.training.loop import train
 from tests.helpers import assert_close, read_lines, tiny_config
 
@@ -123,8 +124,10 @@ def test_a_run_refuses_changed_code_and_exports_from_its_own_copy(
         train(tiny_config("wm_small", backbone, data, **changed), workdir)
     # Naming the head in that config has made it trusted.
     swm("export", workdir, "--out", tmp_path / "out")
-    for name in ("head.safetensors", "swm.json", "loss.py"):
+    for name in ("head.safetensors", "head.py", "loss.py"):
         assert (tmp_path / "out" / name).read_bytes() == (model / name).read_bytes()
+    own = ModelFolder(model).card
+    assert ModelFolder(tmp_path / "out").card == own.model_copy(update={"backbone": backbone.name})
 
 
 @pytest.mark.parametrize(
