@@ -1,6 +1,7 @@
 """Turns a market's prices, at any spacing, into one close a day, and gives each a z-score."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import dropwhile, groupby
 from typing import NamedTuple
@@ -85,16 +86,19 @@ def daily_closes(prices: Iterable[tuple[int, float]], fill_days: int = 0) -> lis
     A day runs from 01:00 to 01:00, because exchanges record the daily price just after midnight.
     Gaps of up to `fill_days` days are filled with the close before the gap.
     """
-    dated = (Close(close_day(t), t, p) for t, p in prices)
-    days = [list(group) for _, group in groupby(dated, lambda close: close.day)]
+    days: defaultdict[int, list[tuple[float, int, float]]] = defaultdict(list)
+    for t, p in prices:
+        day = close_day(t)
+        days[day].append((abs(t - (day + 1) * DAY), t, p))
     closes: list[Close] = []
-    for options in days:
-        if closes and options is days[-1]:
-            options = [close for close in options if _is_finished(close, closes[-1])]
+    last_day = max(days, default=None)
+    for day, options in days.items():
+        if closes and day == last_day:
+            options = [x for x in options if _is_finished(Close(day, *x[1:]), closes[-1])]
         if not options:
             break
-        close = min(options, key=_from_midnight)
-        if closes and (missing := close.day - closes[-1].day - 1) <= fill_days:
+        close = Close(day, *min(options)[1:])
+        if closes and 0 < (missing := day - closes[-1].day - 1) <= fill_days:
             day, t, p, _ = closes[-1]
             closes += [Close(day + i, t + i * DAY, p, True) for i in range(1, missing + 1)]
         closes.append(close)

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -84,6 +85,8 @@ class Briefer:
             self._swm = copy.copy(swm)
             self._swm.attributor = _NoCause()
         self.notes: dict[str, None] = {}
+        # The day and the week, and the brief and the ledger, mostly ask the same.
+        self._candidates, self._forecasts = cache(self.index.candidates), cache(self._forecast)
 
     def refusal(self, move: Move) -> str | None:
         """Returns why the models cannot read this market, which must not stop the others."""
@@ -101,7 +104,7 @@ class Briefer:
     def briefs(self, moves: Sequence[Move], advance: Advance) -> list[MarketBrief]:
         """Calls `advance` twice for each market."""
         explanations = self._explanations(moves, advance)
-        days, weeks = (self._forecasts(moves, n, True) for n in (1, WEEK))
+        days, weeks = (self._forecasts(tuple(moves), n, True) for n in (1, WEEK))
         advance(len(moves))
         briefs = []
         for move, (past, why), (asked, own, day), (*_, week) in zip(
@@ -134,7 +137,7 @@ class Briefer:
         issued = {"issued_at": self._snapshot.now, "written_at": written_at, "replayed": is_replay}
         for is_fresh, days in ((False, 1), (False, WEEK), (True, 1), (True, WEEK)):
             for move, (asked, _, x) in zip(
-                moves, self._forecasts(moves, days, is_fresh), strict=True
+                moves, self._forecasts(tuple(moves), days, is_fresh), strict=True
             ):
                 times = (asked.news[item.news_idx].published or 0 for item in x.news)
                 if not x.unreadable and is_fresh == any(t > move.latest.t for t in times):
@@ -163,7 +166,7 @@ class Briefer:
         advance(len(moves) - len(pasts))
         return [(pasts.get(i), found.get(i)) for i in range(len(moves))]
 
-    def _forecasts(
+    def _forecast(
         self, moves: Sequence[Move], days: int, is_fresh: bool
     ) -> list[tuple[Transition, Forecast, Forecast]]:
         """Returns each market's question, its own answer, and the answer that suits its event."""
@@ -211,7 +214,7 @@ class Briefer:
         """Picks the news as a build does for a price at `due`, but only from before `end`."""
         window = Window(int(due) - NEWS_DAYS * DAY, int(end))
         is_withheld = state.event_id in self.unsearched
-        news = self.index.candidates(state.question, window, BuildSettings().max_news)
+        news = self._candidates(state.question, window, BuildSettings().max_news)
         return Transition.model_validate(
             state.model_dump(
                 include={"market_id", "event_id", "question", "categories", "platform"}

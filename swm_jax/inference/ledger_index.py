@@ -3,6 +3,7 @@
 The index is only a cache. If it is missing or damaged, or the ledger was edited, it is made again.
 """
 
+import json
 import logging
 import shutil
 import time
@@ -11,11 +12,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
+from zipfile import BadZipFile
 
+import numpy as np
 import pandas as pd
 from pandas.api.types import union_categoricals
-from pyarrow import ArrowException
 
 from swm_jax.inference.predictions import Prediction
 from swm_jax.method.forecast import QUANTILES
@@ -37,6 +39,7 @@ _NUMBERS = [
     *("level", "lower", "upper", "rise_probability", "volatility"),
 ]
 _OTHERS = {"replayed": bool, "newest_news": float} | dict.fromkeys(QUANTILE_COLUMNS, float)
+_COLUMNS = [*_NAMES, *_NUMBERS, *_OTHERS]
 _ROW_START = b'{"format_version"'
 
 
@@ -84,7 +87,7 @@ def read_index(
 
 def as_rows(predictions: Iterable[Prediction]) -> pd.DataFrame:
     """Returns these predictions as rows of an index. A name that is missing is empty text."""
-    rows = pd.DataFrame(map(_summary, predictions), columns=[*_NAMES, *_NUMBERS, *_OTHERS])
+    rows = pd.DataFrame(map(_summary, predictions), columns=_COLUMNS)
     types = dict.fromkeys(_NAMES, "str") | dict.fromkeys(_NUMBERS, float) | _OTHERS
     return rows.astype(types).astype(dict.fromkeys(_NAMES, "category"))
 
@@ -135,10 +138,12 @@ def _checksum(file: IO[bytes], size: int) -> int | None:
 
 def _joined(parts: list[pd.DataFrame]) -> pd.DataFrame:
     parts = [part for part in parts if len(part)] or parts[:1]
-    rows = pd.concat([part.drop(columns=_NAMES) for part in parts], ignore_index=True)
-    for name in _NAMES:
-        rows[name] = union_categoricals([part[name] for part in parts], sort_categories=True)
-    return rows
+    columns: dict[str, Any] = {}
+    for name in _COLUMNS:  # Taking each column out of the parts keeps only one copy in memory.
+        pieces = [part.pop(name) for part in parts]
+        is_name = name in _NAMES
+        columns[name] = union_categoricals(pieces, True) if is_name else np.concatenate(pieces)
+    return pd.DataFrame(columns, copy=False)
 
 
 def _index_of(path: Path) -> Path:
@@ -146,20 +151,23 @@ def _index_of(path: Path) -> Path:
 
 
 def _load(path: Path) -> tuple[pd.DataFrame, Place]:
-    with suppress(OSError, ArrowException, ValueError, KeyError, TypeError):
-        rows = pd.read_parquet(_index_of(path), page_checksum_verification=True)
-        place, rows.attrs = Place(**rows.attrs["place"]), {}
-        if place.version == VERSION and place.size:
-            return rows, place
+    with suppress(OSError, BadZipFile, EOFError, KeyError, TypeError, ValueError):
+        with np.load(_index_of(path)) as arrays:
+            columns = {name: arrays[name] for name in _COLUMNS}
+            about = json.loads(arrays["about"].tobytes())
+        for name, texts in about.pop("names").items():
+            columns[name] = pd.Categorical.from_codes(columns[name], pd.Index(texts, dtype="str"))
+        if (place := Place(**about)).version == VERSION:
+            return pd.DataFrame(columns, copy=False), place
     return as_rows([]), Place()
 
 
 def _save(path: Path, rows: pd.DataFrame, place: Place) -> None:
     """If the index cannot be saved, the next run is only slower."""
-    rows, index = rows.copy(deep=False), _index_of(path)
-    rows.attrs = {"place": asdict(place)}
-    with suppress(OSError, SwmError), locked(index):
+    about = asdict(place) | {"names": {name: [*rows[name].cat.categories] for name in _NAMES}}
+    arrays: dict[str, Any] = {x: rows[x].cat.codes if x in _NAMES else rows[x] for x in _COLUMNS}
+    with suppress(OSError, SwmError), locked(index := _index_of(path)):
         remove_leftovers(index)
-        with atomic(index) as temporary:
-            rows.to_parquet(temporary, write_page_checksum=True)
+        with atomic(index) as temporary, temporary.open("wb") as file:
             shutil.copymode(path, temporary)
+            np.savez(file, about=json.dumps(about).encode(), **arrays)

@@ -234,7 +234,7 @@ def _history(state: State) -> list[bodies.TimedPrice]:
 def _matches(markets: Markets, ids: list[str]) -> list[bodies.Match]:
     matches = []
     for key in ids:
-        t, price = next(reversed(markets.corpus.prices(key)), (0, None))
+        t, price = max(markets.corpus.prices(key) + markets.corpus.quotes(key), default=(0, None))
         if state := markets.latest.state(key):  # This is the price that a what-if starts from.
             t, price = int(state.last.t), state.last.p
         facts = markets.events[key], price, day_of(t) if t else None, key in markets.latest.markets

@@ -118,7 +118,11 @@ def _write_lines(path: Path, lines: Iterable[bytes]) -> None:
 
 
 def encode(row: BaseModel) -> bytes:
-    text = json.dumps(_without_nan(row.model_dump(exclude_unset=True)), ensure_ascii=False)
+    content = row.model_dump(exclude_unset=True)
+    try:
+        text = json.dumps(content, ensure_ascii=False, allow_nan=False)
+    except ValueError:
+        text = json.dumps(_without_nan(content), ensure_ascii=False)
     # Text cut inside an emoji has no UTF-8 form, but its escape is valid JSON.
     return text.encode(errors="backslashreplace") + b"\n"
 
