@@ -92,8 +92,7 @@ class Bootstrap:
 
     def _sums(self, terms: np.ndarray) -> np.ndarray:
         """Adds up the terms in each resample: [transitions, K] becomes [resamples, K]."""
-        sums = np.zeros((self.events, terms.shape[1]))
-        np.add.at(sums, self._event, terms)
+        sums = np.stack([np.bincount(self._event, x, self.events) for x in terms.T], 1, dtype=float)
         return np.concatenate([counts @ sums for counts in _resamples(self.events, self._seed)])
 
     def _estimate(self, value: float, draws: np.ndarray) -> Estimate:

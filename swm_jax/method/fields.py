@@ -21,6 +21,7 @@ from swm_jax.support.times import (
 
 # Outside these, adding a history or a horizon to a time could leave the calendar.
 FIRST_DAY, END_DAY = date(1980, 1, 1), date(2900, 1, 1)
+_YEAR_1 = midnight(date.min)
 
 
 def _not_boolean(value: Any) -> Any:
@@ -86,7 +87,7 @@ def _not_blank(text: str) -> str:
 
 
 def _readable_time(text: str | None) -> str | None:
-    if text and text.strip() and parse_published(text) < midnight(date.min):
+    if text and text.strip() and parse_published(text) < _YEAR_1:
         raise ValueError(f"{text[:40]} is too far off. Check the year.")
     return text
 
