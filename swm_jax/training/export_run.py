@@ -112,9 +112,7 @@ def export_step(
         valid_loss = checkpoints.valid_loss(step)
     facts = {"step": step, "valid_loss": valid_loss, "scores": scores, "run": run.identity}
     facts["settings"] = _shareable(run.settings)
-    beaten_by = (
-        "the untrained model" if is_worse_than_start(checkpoints, step) else better_baseline(scores)
-    )
+    beaten_by = "step 0" if is_worse_than_start(checkpoints, step) else better_baseline(scores)
     card = run.card.model_copy(update=facts | {"unlearned": bool(beaten_by)})
     export(merge_weights(graph, weights), card, backbone, out, dtype, code.values(), to_share)
     validated = "not validated" if valid_loss is None else f"validation loss {valid_loss:.4g}"

@@ -130,7 +130,7 @@ def timed_training(
         best = best_step(run, checkpoints)
         if is_worse_than_start(checkpoints, best) and not (keep_unlearned or config.max_steps):
             raise SwmError(
-                "No step did better on validation than the untrained model, so nothing was "
+                "No step did better on validation than step 0, before training, so nothing was "
                 "exported. Try more data or a lower optimizer.learning_rate, in a new workdir. "
                 f"`swm export` can still export step {best}.",
                 file=workdir,
