@@ -286,7 +286,7 @@ def transition_of(
     }
     if day.p is not None:
         record |= {"target": {"t": day.t, "p": day.p}, "z_score": day.z}
-        record |= {"settled": True} if day.is_payout else {}
+        record |= {"ending": day.ending} if day.ending else {}
     elif settings.horizon > 1:
         record["target"] = {"t": day.t}
     return Transition.model_validate(record)

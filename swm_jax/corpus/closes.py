@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import dropwhile, groupby
+from itertools import dropwhile, groupby, takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +19,7 @@ LONGEST_PLACEHOLDER = 7 * DAY  # A longer run near 0.5 is taken for real prices.
 FAR = 0.15  # The prices on either side of a placeholder are further than this from 0.5.
 SAME = 0.05  # Two prices this close together count as the same level.
 CERTAIN = 0.4  # A price further than this from 0.5 shows that the outcome is nearly certain.
+LAST_SILENCE = 3 * DAY  # Prices may stop this long before a market closes, with none missing.
 # The paper's z-score uses up to 30 earlier changes, and needs at least 10.
 Z_CHANGES, Z_FEWEST = 30, 10
 
@@ -105,12 +106,27 @@ def daily_closes(prices: Iterable[tuple[int, float]], fill_days: int = 0) -> lis
     return closes
 
 
-def payouts(market: Market, last: Close, days: int, now: float = math.inf) -> list[Close]:
-    """Returns the payout as a close, for each of the next `days` on which it had closed."""
+def ended_at(corpus: Corpus, market: Market, now: float) -> float:
+    """Returns when trading ended, or infinity. A final 0 or 1 shows it, if no source says so."""
+    stored = reversed(corpus.prices(market.market_id, now))
+    ends = [t for t, _ in takewhile(lambda price: price[1] in (0, 1), stored)]
+    return min([*ends, market.closed_at or 0 if market.has_closed(now) else math.inf])
+
+
+def pays_from(end: float, last_price_at: float) -> float:
+    """Returns the time from which a holder gets the payout, as there is no price to sell at."""
+    return min(end, max(end - LAST_SILENCE, last_price_at + 2 * HOUR))
+
+
+def payouts(
+    corpus: Corpus, market: Market, last: Close, days: int, now: float = math.inf
+) -> list[Close]:
+    """Returns the payout as a close, for each of the next `days` that it stands for."""
     if (payout := market.paid(now)) is None:
         return []
+    start = pays_from(ended_at(corpus, market, now), last.t)
     later = (Close(last.day + i, last.t + i * DAY, payout) for i in range(1, days + 1))
-    return [close for close in later if market.has_closed(close.t)]
+    return [close for close in later if close.t >= start]
 
 
 def close_day(t: float) -> int:

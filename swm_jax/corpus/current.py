@@ -1,12 +1,24 @@
-"""A market's history as it stands now, which may be in the middle of a day."""
+"""A market's history as it stood on a day, or as it stands now in the middle of one."""
 
 import math
+from datetime import date
 
 from swm_jax.corpus.closes import Close, close_day, known_prices, traded
 from swm_jax.corpus.selection import Selection, recent_closes
 from swm_jax.corpus.store import Corpus, Market
 from swm_jax.method.ranges import SLACK
-from swm_jax.support.times import DAY
+from swm_jax.support.times import DAY, HOUR, midnight
+
+
+def history_on(corpus: Corpus, market: Market, day: date) -> list[Close]:
+    """Returns the recent closes up to that day's, or none if the day has no close."""
+    start, end = midnight(day), midnight(day) + DAY - 1
+    # A price with only a date belongs to that date, wherever in the world its day was.
+    for t, known_at in corpus.known_times(market.market_id).items():
+        if -14 * HOUR < t - midnight(day) <= 10 * HOUR:
+            start, end = min(start, t), max(end, known_at)
+    closes = recent_closes(known_prices(corpus, market, end).items(), Selection())
+    return closes if closes and closes[-1].t >= start else []
 
 
 def latest_traded(corpus: Corpus, market: Market, now: float) -> tuple[int, float] | None:

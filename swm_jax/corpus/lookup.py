@@ -1,6 +1,7 @@
 """One market on one day, from files of records or straight from a corpus."""
 
 import gc
+import logging
 import math
 import weakref
 from abc import ABC, abstractmethod
@@ -14,11 +15,18 @@ from typing import TYPE_CHECKING, Any
 
 from swm_jax.corpus.build import BuildSettings, transition_of
 from swm_jax.corpus.closes import daily_closes, known_prices
-from swm_jax.corpus.current import current_history
+from swm_jax.corpus.current import current_history, history_on
 from swm_jax.corpus.ranking import NewsIndex
 from swm_jax.corpus.records import read_transitions
 from swm_jax.corpus.search import having_all
-from swm_jax.corpus.selection import NEWS_DAYS, SelectedDay, Selection, recent_closes, select_days
+from swm_jax.corpus.selection import (
+    NEWS_DAYS,
+    UNSEARCHED,
+    SelectedDay,
+    recent_closes,
+    select_days,
+    unsearched_at,
+)
 from swm_jax.corpus.snapshot import Snapshot, state_of
 from swm_jax.corpus.store import Corpus, Market, Window, corpus_in_memory, open_corpus
 from swm_jax.method.candidates import Cutoff, NewsPolicy
@@ -32,6 +40,8 @@ from swm_jax.support.times import DAY, day_of, midnight
 
 if TYPE_CHECKING:
     import pandas as pd
+
+log = logging.getLogger(__name__)
 
 
 class Markets(ABC):
@@ -54,6 +64,10 @@ class Markets(ABC):
     @cached_property
     def latest(self) -> Snapshot:
         return Snapshot.on(self.corpus, None)
+
+    def gives_jumps_away(self, state: State) -> bool:
+        """Says whether the news after this state was sought by someone who knew the later jumps."""
+        return state.event_id in unsearched_at(self.corpus, state.last.t, state.event_id)
 
     @abstractmethod
     def days(self, market_id: str) -> list[date]: ...
@@ -150,6 +164,9 @@ def read_news(
     window = Window(t - NEWS_DAYS * DAY, t if cutoff == "target" else int(state.last.t))
     with open_corpus(corpus) as opened:
         news = NewsIndex(opened).candidates(state.question, window, limit)
+        if day and _InCorpus(opened).gives_jumps_away(state):
+            log.warning("This market gets no news. %s", UNSEARCHED)
+            news = []
     rows = (x.model_dump() | {"published_at": published_timestamp(x.published_at)} for x in news)
     return as_frame(rows, list(NewsItem.model_fields))
 
@@ -184,7 +201,8 @@ class _InRecords(Markets):
 class _InCorpus(Markets):
     """Gives the transitions that `swm build` would write with --days every and --days latest.
 
-    The latest starts from any price that has come since the last close.
+    The latest starts from any price that has come since the last close. Each has all of its news,
+    to explain its move, so a forecast must ask `gives_jumps_away` first.
     """
 
     def __init__(self, corpus: Corpus) -> None:
@@ -215,15 +233,16 @@ class _InCorpus(Markets):
         now = midnight(day) + DAY - 1 if day else math.inf
         stored = self._corpus.prices(market_id)
         if day:
-            closes = recent_closes(known_prices(self._corpus, market, now).items(), Selection())
+            closes = history_on(self._corpus, market, day)
         else:
             closes = current_history(self._corpus, market)
         if not (stored or closes):
             raise SwmError("This market has no price yet. Choose another.", field="market")
         # A state that ended before a payout would look like that of a market still in doubt.
         wanted = day or day_of((daily_closes(stored) or closes)[-1].t)
-        if not closes or day_of(closes[-1].t) < wanted:
-            nearest = closes[-1:] or daily_closes(known_prices(self._corpus, market).items())[:1]
+        if not closes or (not day and day_of(closes[-1].t) < wanted):
+            real = daily_closes(known_prices(self._corpus, market).items())
+            nearest = [close for close in real if close.t <= now][-1:] or real[:1]
             raise SwmError(
                 f"This market has no price on {wanted}, or only a placeholder or its payout."
                 + "".join(f" Try {day_of(close.t)}." for close in nearest),

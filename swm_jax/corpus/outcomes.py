@@ -37,7 +37,7 @@ def outcomes_in(corpus: Corpus, before: float = math.inf) -> Outcomes:
         days -= days[0]
         line = np.full(WINDOW + days[-1] + MAX_HORIZON, np.nan)
         line[WINDOW - 1 + days] = prices
-        for paid in payouts(market, closes[-1], MAX_HORIZON, before - 1):
+        for paid in payouts(corpus, market, closes[-1], MAX_HORIZON, before - 1):
             line[WINDOW - 1 + paid.day - closes[0].day] = paid.p if paid.t < before else np.nan
         windows, later = np.hsplit(sliding_window_view(line, WINDOW + MAX_HORIZON)[days], [WINDOW])
         windows[np.isnan(windows[:, ::-1].cumsum(axis=1)[:, ::-1])] = np.nan

@@ -30,7 +30,7 @@ LATEST_FILL_DAYS = 7
 # A quiet day moves by less than 0.05, and is more than 3 days from any jump.
 QUIET_CHANGE, QUIET_DISTANCE = 0.05, 3
 UNSEARCHED = (
-    "GNews was asked about only some of their days, so having news would give a jump away. Run "
+    "GNews was asked about only some days, so having news would give a jump away. Run "
     "`swm collect gnews --days every`."
 )
 
@@ -81,7 +81,8 @@ class SelectedDay(NamedTuple):
     news: Window
     search: Window  # The same window as `news`, but not cut off at the present.
     as_of: float  # The state gets the market's question and rules as they were at this time.
-    is_payout: bool = False
+    # On a market's last day, this may say why no later one follows.
+    ending: Literal["payout", "more-prices"] | None = None
 
 
 def select_days(
@@ -99,7 +100,7 @@ def select_days(
     closes = daily_closes(prices.items(), selection.fill_days)
     # A sample of all days must hold the move to the payout, which is among the largest.
     is_whole = closes and selection.days == "every"
-    paid = payouts(market, closes[-1], selection.horizon) if is_whole else []
+    paid = payouts(corpus, market, closes[-1], selection.horizon) if is_whole else []
     real = {close.day: close for close in closes + paid if not close.filled}
     closes += [close for close in paid[:1] if close.day == closes[-1].day + 1]
     z = z_scores(closes)
@@ -121,8 +122,12 @@ def select_days(
     def day(i: int, reason: Literal["jump", "quiet", "every-day"]) -> SelectedDay:
         history, end = closes[i - selection.window : i], real[closes[i].day + further]
         window = _news(history, closes[i].t, selection)
-        facts = float(z[i]), window, window, history[-1].t, end in paid
-        return SelectedDay(reason, history, end.t, end.p, *facts)
+        facts = float(z[i]), window, window, history[-1].t
+        chosen = SelectedDay(reason, history, end.t, end.p, *facts)
+        if end in paid:
+            return chosen._replace(ending="payout")
+        is_cut = reason == "every-day" and i == usable[-1] and end != closes[-1]
+        return chosen._replace(ending="more-prices") if is_cut else chosen
 
     if selection.days == "every":
         return [day(i, "every-day") for i in usable]
@@ -138,7 +143,7 @@ def select_days(
     return [day(i, "jump" if i in jumps else "quiet") for i in sorted(kept)]
 
 
-def unsearched_events(corpus: Corpus, selection: Selection) -> set[str]:
+def unsearched_events(corpus: Corpus, selection: Selection, only: str | None = None) -> set[str]:
     """Returns the events with a market whose news was searched for, but only on scattered days.
 
     A search goes mostly to the days of jumps, so on such an event a day with news is likely a jump.
@@ -146,7 +151,7 @@ def unsearched_events(corpus: Corpus, selection: Selection) -> set[str]:
     """
     every, events = selection.model_copy(update={"days": "every"}), set()
     for market in corpus.markets():
-        if searches := corpus.searches(market.market_id):
+        if only in (None, market.event_id) and (searches := corpus.searches(market.market_id)):
             done = {window.start for window, x in searches.items() if x.pending in (None, GROWING)}
             days = select_days(corpus, market, every, Counter())
             marks = "".join("x" if day.search.start in done else " " for day in days)
@@ -155,12 +160,12 @@ def unsearched_events(corpus: Corpus, selection: Selection) -> set[str]:
     return events
 
 
-def unsearched_at(corpus: Corpus, now: float) -> set[str]:
+def unsearched_at(corpus: Corpus, now: float, only: str | None = None) -> set[str]:
     """Returns the events whose news at `now` would give away a jump. The present has none."""
     if now >= corpus.latest_price():
         return set()
     around = Selection(start=day_of(max(now - WEEK * DAY, 0)), end=day_of(now + WEEK * DAY))
-    return unsearched_events(corpus, around)
+    return unsearched_events(corpus, around, only)
 
 
 def lot(seed: int, market: Market, day: int) -> bytes:

@@ -1,5 +1,6 @@
 """A corpus as it was known at one moment. Nothing that came later can change what this gives."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import date
@@ -7,7 +8,7 @@ from functools import cache, lru_cache
 from typing import Self
 
 from swm_jax.corpus.closes import Close, known_prices
-from swm_jax.corpus.current import current_history
+from swm_jax.corpus.current import current_history, history_on
 from swm_jax.corpus.ladders import event_of
 from swm_jax.corpus.selection import Selection, recent_closes
 from swm_jax.corpus.store import Corpus, Market
@@ -34,7 +35,8 @@ class Snapshot:
         self.state = cache(self._state)
         # A market's state and its move must be of the same prices, whatever is collected meanwhile.
         self.prices = lru_cache(8)(lambda market: known_prices(corpus, market, now))
-        self._is_present = False
+        self._history = lambda market: recent_closes(self.prices(market).items(), Selection())
+        self._worded_at = now
 
     @classmethod
     def on(cls, corpus: Corpus, day: date | None) -> Self:
@@ -43,9 +45,12 @@ class Snapshot:
         With no day, it has those with a price in the corpus's last day, each at its latest price.
         """
         if day:
-            return cls(corpus, midnight(day) + DAY - 1, midnight(day))
+            then = cls(corpus, midnight(day) + DAY - 1, midnight(day))
+            then._history, then.since = lambda market: history_on(corpus, market, day), 0
+            return then
         latest = cls(corpus, corpus.all_known_at(), corpus.latest_price() - DAY + HOUR)
-        latest._is_present = True
+        latest._history = lambda market: current_history(corpus, market, latest.now)
+        latest._worded_at = math.inf
         return latest
 
     def event(self, states: Sequence[State]) -> Event:
@@ -59,11 +64,7 @@ class Snapshot:
     def _state(self, market_id: str) -> State | None:
         if not (market := self.markets.get(market_id)):
             return None
-        if self._is_present:
-            closes = current_history(self.corpus, market, self.now)
-        else:
-            closes = recent_closes(self.prices(market).items(), Selection())
-            market = self.corpus.as_known_at(market, self.now)
+        closes, market = self._history(market), self.corpus.as_known_at(market, self._worded_at)
         return state_of(market, closes) if closes and closes[-1].t >= self.since else None
 
 

@@ -16,7 +16,7 @@ from swm_jax.support.database import connect
 from swm_jax.support.errors import Location, SwmError
 from swm_jax.support.files import as_path
 from swm_jax.support.text import plain
-from swm_jax.support.times import bare_day
+from swm_jax.support.times import DAY, bare_day
 
 MARK = b"SWMc"
 TOKENIZER = "porter unicode61 remove_diacritics 2"
@@ -254,6 +254,11 @@ class Corpus:
         query = f"SELECT t, p FROM prices WHERE market_id = ? AND {_KNOWN_AT} <= ? ORDER BY t"
         return self.db.execute(query, (market_id, now)).fetchall()
 
+    def known_times(self, market_id: str) -> dict[int, int]:
+        """Returns when each price that has only a date became known, by its own time."""
+        query = "SELECT t, known_at FROM prices WHERE market_id = ? AND known_at IS NOT NULL"
+        return dict(self.db.execute(query, (market_id,)))
+
     def add_quote(self, market_id: str, t: int, p: float) -> None:
         """Stores a price that was seen in the middle of a day.
 
@@ -268,8 +273,9 @@ class Corpus:
     def priced_between(self, start: float, end: float) -> set[str]:
         """Returns the markets that have a price or a quote from `start` to `end`."""
         rows = self.db.execute(
-            """SELECT market_id FROM markets AS m WHERE EXISTS
-            (SELECT 1 FROM prices WHERE market_id = m.market_id AND t BETWEEN ?1 AND ?2) OR EXISTS
+            f"""SELECT market_id FROM markets AS m WHERE EXISTS
+            (SELECT 1 FROM prices WHERE market_id = m.market_id AND t BETWEEN ?1 - {DAY} AND ?2
+                AND {_KNOWN_AT} >= ?1) OR EXISTS
             (SELECT 1 FROM quotes WHERE market_id = m.market_id AND t BETWEEN ?1 AND ?2)""",
             (start, end),
         )

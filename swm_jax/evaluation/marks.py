@@ -17,7 +17,7 @@ LEGEND = {
     "§": "Unreadable answers, scored as no change",
     "#": "Its records, or those that it learned from, are invented",
     "°": "Its score is explained without reading the news",
-    "?": "On validation, a model did worse than before it was trained, or than a rule that reads no news",
+    "?": "On validation, a model did worse than before it was trained, or than its baseline",
 }
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from swm_jax.corpus.closes import daily_closes, known_prices
+from swm_jax.corpus.closes import daily_closes, ended_at, known_prices, pays_from
 from swm_jax.corpus.store import Corpus, Market
 from swm_jax.support.progress import Advance, no_progress
 from swm_jax.support.times import HOUR
@@ -14,7 +14,7 @@ from swm_jax.support.times import HOUR
 NEAR = 2 * HOUR  # A close this near to a target's time is its price, as clocks change in spring.
 # The move to a payout is among a market's largest, so scores may lack only this share of such rows.
 MAX_UNPAID = 0.001
-_FOUND = ["true_price", "latest_at", "latest_price", "priced_until", "ended_at"]
+_FOUND = ["true_price", "latest_at", "latest_price", "priced_until", "ended_at", "pays_from"]
 
 
 def outcomes_of(
@@ -25,8 +25,8 @@ def outcomes_of(
 ) -> pd.DataFrame:
     """Returns what the corpus knew at `now` of each row's market. What it lacks is NaN.
 
-    `true_price` is the price at the target `t`, or the payout if the market had closed by then.
-    `latest_price` is the last one before the row was issued, and `latest_at` is its time.
+    `true_price` is the price at the target `t`, or from `pays_from` on, the payout.
+    `latest_price` is the last one known when the row was issued, and `latest_at` is its time.
     `priced_until` is the time of the market's last price, and `ended_at` is when trading ended.
     """
     found = np.full((len(_FOUND), len(rows)), np.nan)
@@ -61,16 +61,11 @@ def _of_market(
     close = closes[closes.searchsorted(targets + NEAR, "right") - 1]
     at = np.where(np.isin(targets, times), targets, close)
     true = np.where(at >= targets - NEAR, prices[times.searchsorted(at)], np.nan)
-    ended_at = _ended_at(corpus, market, now, times[-1])
+    end = ended_at(corpus, market, now)
+    start = pays_from(end, times[-1])
     if (payout := market.paid(now)) is not None:
-        true[ended_at <= targets] = payout
-    latest = times.searchsorted(issued, "right") - 1
-    return [true, times[latest], prices[latest], times[-1], ended_at]
-
-
-def _ended_at(corpus: Corpus, market: Market, now: float, priced_until: float) -> float:
-    """A last price of 0 or 1 shows that trading has ended, even if no source says so."""
-    if market.has_closed(now):
-        return market.closed_at or 0
-    later = (x for x in corpus.prices(market.market_id, now) if x[0] > priced_until)
-    return next((t for t, p in later if p in (0, 1)), math.nan)
+        true[targets >= start] = payout
+    late: dict[Any, int] = corpus.known_times(market.market_id)
+    known_at = np.maximum.accumulate([late.get(t, t) for t in times]) if late else times
+    latest = known_at.searchsorted(issued, "right") - 1
+    return [true, times[latest], prices[latest], times[-1], end, start]

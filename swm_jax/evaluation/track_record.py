@@ -92,7 +92,7 @@ def _as_it_turned_out(rows: pd.DataFrame, found: pd.DataFrame) -> pd.DataFrame:
     rows = with_outcomes(rows, found)
     is_behind = (found["latest_at"] > rows["priced_at"]) & rows["before_price"].notna()
     gap = (found["latest_price"] - rows["before_price"]).where(is_behind, 0)
-    is_missing, has_ended = rows["true_delta"].isna(), found["ended_at"] <= rows["t"]
+    is_missing, has_ended = rows["true_delta"].isna(), found["pays_from"] <= rows["t"]
     return rows.assign(
         before_price=rows["before_price"].mask(is_behind, found["latest_price"]),
         priced_at=rows["priced_at"].mask(is_behind, found["latest_at"]),

@@ -215,7 +215,7 @@ def _named(
     groups, on = [], cache(partial(Snapshot.on, corpus))
     # None stands for the present, in which each open market is at its latest price.
     days = {
-        key: None if not day and on(None).state(key) else day_of(state.last.t)
+        key: day or (None if on(None).state(key) else day_of(state.last.t))
         for key, state in named.items()
     }
     for event_id, when in dict.fromkeys((named[key].event_id, days[key]) for key in named):

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from swm_jax.corpus.invented_world import INVENTED, what_if_headlines
 from swm_jax.corpus.lookup import Markets
 from swm_jax.corpus.search import having_most
+from swm_jax.corpus.selection import UNSEARCHED
 from swm_jax.corpus.store import Corpus, corpus_in_memory, open_corpus
 from swm_jax.inference.across import choose
 from swm_jax.inference.scenarios import timelines_of
@@ -136,11 +137,13 @@ class Answers:
         with located():
             policy = self._swm.own_policy(NewsPolicy(body.news_cutoff))
             market, query = self._market(body, policy.news_cutoff)
-            news = query.news if body.news is None else body.news
+            news, notes = query.news if body.news is None else body.news, []
+            if body.news is None and body.day and self._markets.gives_jumps_away(query.state):
+                news, notes = (), [f"This market gets no news. {UNSEARCHED}"]
             t = query.state.last.t + body.days * DAY if body.days else query.t
             if abs(t - query.t) > DAY / 2:
                 market = replace(market, target=bodies.TimedPrice(t, None))
-            f = self._swm.forecast(query.state, news, t, policy, **_reading(body))
+            f = self._swm.forecast(query.state, news, t, policy, **_reading(body)).noting(*notes)
         return bodies.ForecastReply(
             market, f.price, f.delta, f.null_weight, f.shown_news, f.outlook, f.notes
         )

@@ -90,11 +90,11 @@ def backtest(
                 "that the models may have seen. Give later records.",
                 file=records[-1],
             )
-        rows, with_late_news, settled = [], 0, set()
+        rows, with_late_news, explained = [], 0, set()
         for transition, forecast, row in past.forecasts(policy):
             rows.append((row, Case.of(transition, forecast)))
             with_late_news += policy.cutoff == "last-price" and "late" in forecast.dropped
-            settled |= {row.market_id} if getattr(transition, "settled", False) else set()
+            explained |= {row.market_id} if getattr(transition, "ending", None) else set()
     undated = not swm.is_dated
 
     months = list(walk_forward(rows, past.prices_only, level))
@@ -112,7 +112,7 @@ def backtest(
             "Some targets are several days ahead. A market that ended meanwhile with no known "
             "payout has no record, so its losses would be left out. Build with --horizon 1."
         )
-    unpaid = _unpaid(tested, settled)
+    unpaid = _unpaid(tested, explained)
     # Among selected days, any market may seem to end early.
     if unpaid > MAX_UNPAID * len(tested) and not sampling.why_selected():
         reasons.append(
@@ -155,11 +155,11 @@ def backtest(
     return Backtest(result)
 
 
-def _unpaid(rows: list[predictions.Prediction], settled: set[str]) -> int:
-    """Counts the markets whose records stop before the others', while they are still in doubt."""
+def _unpaid(rows: list[predictions.Prediction], explained: set[str]) -> int:
+    """Counts the markets whose records stop early and in doubt, with no `ending` to say why."""
     last = {row.market_id: row for row in sorted(rows, key=lambda row: row.t)}
     end = max(row.t for row in rows) - DAY - 6 * HOUR  # The exchanges close at different hours.
-    ended = (row for market, row in last.items() if row.t < end and market not in settled)
+    ended = (row for market, row in last.items() if row.t < end and market not in explained)
     return sum(is_in_doubt(row.true_price) for row in ended)
 
 

@@ -211,7 +211,8 @@ class Morning:
 
     def _ages(self, news_at: float | None) -> Iterator[str]:
         now, moves = self._snapshot.now, self._moves_shown
-        if old := [move.latest.t for move in moves if now - move.latest.t > STALE]:
+        times = ((x.state.market_id, int(x.latest.t)) for x in moves if now - x.latest.t > STALE)
+        if old := [t for key, t in times if now - self._corpus.known_times(key).get(t, t) > STALE]:
             yield f"{len(old)} of the {len(moves)} prices are old, back to {day_of(min(old))}."
         if news_at is None:
             yield "The corpus has no news, so no move can be explained."

@@ -306,9 +306,10 @@ def test_a_final_leap_is_a_move_and_later_quotes_are_not(built, corpus):
 
 
 @pytest.mark.parametrize(("horizon", "paid_on"), [(1, [20]), (3, [20, 21, 22])])
-def test_every_day_ends_at_the_payout(built, corpus, horizon, paid_on):
-    fill(corpus, daily([0.3] * 20 + [1]), payout=1, settled_at=T0 + 19 * DAY + NOON)
-    paid = [row for row in built("--days=every", f"--horizon={horizon}") if row.get("settled")]
+@pytest.mark.parametrize(("last", "closed"), [([], 19), ([], 22), ([1] * 9, 29)])
+def test_every_day_ends_at_the_payout(built, corpus, horizon, paid_on, last, closed):
+    fill(corpus, daily([0.3] * 20 + last), payout=1, settled_at=T0 + closed * DAY + NOON)
+    paid = [row for row in built("--days=every", f"--horizon={horizon}") if row.get("ending")]
     assert days(paid) == paid_on
     assert {(row["history"][-1]["p"], row["target"]["p"]) for row in paid} == {(0.3, 1)}
 

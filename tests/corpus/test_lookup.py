@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from swm_jax import SwmError, read_markets, read_state
+from swm_jax import read_markets, read_state
 from swm_jax.corpus.lookup import open_markets
 from swm_jax.corpus.store import open_corpus
 from tests.chat_server import weigher
@@ -34,12 +34,11 @@ def test_a_young_markets_state_is_still_daily(corpus):
     assert [(x.t, x.p) for x in read_state(corpus, "m1").history] == [(EVENING, 0.8)]
 
 
-def test_a_state_has_no_price_from_before_it_was_known(corpus):
+def test_a_state_has_a_dated_price_from_its_own_day_on(corpus):
     fill(corpus, daily([0.1, 0.2]))
     with open_corpus(corpus) as opened:
-        opened.add_prices("m1", {T0 + 2 * DAY: 0.9}, known_at={T0 + 2 * DAY: T0 + 3 * DAY})
-    with pytest.raises(SwmError, match="Try 2026-01-02"):
-        read_state(corpus, "m1", "2026-01-03")
+        opened.add_prices("m1", {T0 + 2 * DAY: 0.9}, known_at={T0 + 2 * DAY: T0 + 3 * DAY - 1})
+    assert [read_state(corpus, "m1", f"2026-01-0{day}").last.p for day in (2, 3)] == [0.2, 0.9]
 
 
 def test_a_settlement_is_listed_as_a_time(corpus):

@@ -12,7 +12,7 @@ from swm_jax.inference.predictions import Prediction
 from swm_jax.models.settings import ModelSettings
 from swm_jax.support.times import midnight
 from swm_jax.workflows.backtest import backtest
-from tests.corpora import daily
+from tests.corpora import daily, fill
 from tests.helpers import DAY, T0, edit_json, every_day, item, read_lines, write_lines
 
 RECORDS = list(every_day(days=80, reversion=0.7))  # From 1 January to 21 March.
@@ -187,3 +187,11 @@ def test_fair_markets_pay_nothing_or_the_returns_are_withheld(corpus, tmp_path, 
         assert (result["why_no_returns"], result["unpaid"]) == ([], 0)
         assert (result["returns"]["calibrated"]["return"] or 0) <= 0
         assert result["all"]["mase"] > 0.5
+
+
+def test_a_gap_in_an_open_market_is_no_end(corpus, tmp_path):
+    fill(corpus, daily([0.4] * 90))
+    fill(corpus, daily([0.4] * 80 + [None] + [0.4] * 9), market="quiet")
+    build(corpus, tmp_path, days="every", news_cutoff="last-price")
+    result = backtest(tmp_path / "test.jsonl", tmp_path, Blind(), Blind())
+    assert (result["unpaid"], result["why_no_returns"]) == (0, [])

@@ -132,6 +132,8 @@ def test_no_forecast_replaces_a_ledger(swm, data, ledger, earlier):
         (0.9995, {"payout": 0, "closed_at": T0 + 7200, "settled_at": T0 + 3 * DAY}, 0.4),
         (None, {"payout": 0.5, "settled_at": T0 + 7200}, 0.1),
         (0.35, {"payout": 1, "settled_at": T0 + DAY + 7200}, 0.05),
+        (1, {"payout": 1, "settled_at": T0 + 9 * DAY}, 0.6),
+        (None, {"payout": 1, "settled_at": T0 + 2 * DAY}, 0.6),
         (None, {"closed_at": T0 + 7200}, None),
         (1, {}, None),
     ],
