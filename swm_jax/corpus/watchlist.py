@@ -15,8 +15,9 @@ from swm_jax.support.http import web_address
 MAX_ENTRIES = 2000
 EVENT = "event:"  # Polymarket numbers its markets and its events alike, so this tells them apart.
 
+# The exchanges publish their newsletters, which have feeds, under "news".
 _EXCHANGE = re.compile(
-    r"(?i)(https?://)?([\w-]+\.)*(?P<name>polymarket\.(com|us)|kalshi\.com)([/?#]|$)"
+    r"(?i)(https?://)?(?!news\.)([\w-]+\.)*(?P<name>polymarket\.(com|us)|kalshi\.com)([/?#]|$)"
 )
 
 
@@ -96,8 +97,8 @@ def markets_of(corpus: Corpus, entries: Sequence[Watched]) -> dict[Watched, list
         events.setdefault(market.event_id, []).append(market)
 
     def found(name: str) -> list[Market]:
-        if name in by_id:
-            return [by_id[name]]
-        return [by_id[x] for x in corpus.watched(name)] or events.get(name.removeprefix(EVENT), [])
+        # Imported trades have a market's slug as their id, but only the collected one is updated.
+        ids = corpus.watched(name) or [name] * (name in by_id)
+        return [by_id[x] for x in ids] or events.get(name.removeprefix(EVENT), [])
 
     return {entry: found(entry.name) for entry in entries if entry.kind != "feed"}

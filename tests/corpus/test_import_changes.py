@@ -130,3 +130,23 @@ def test_a_price_with_only_a_date_is_known_when_its_day_ends(load, corpus, row, 
     load(f"market_id,question,date,p\n1,Q,{row},0.8", *flags)
     with open_corpus(corpus) as opened:
         assert [len(opened.prices("1", now)) for now in (known_at - 1, known_at)] == [0, 1]
+
+
+def test_an_outcome_that_is_always_no_may_be_the_result(load, corpus):
+    text = "date,outcome,price\n2026-01-01,No,0.4\n2026-01-02,No,0.1"
+    assert "how it resolved" in load(text, "--question=Q", code=2)
+    load(text, "--question=Q", "--ignore-column=outcome")
+    load(text, "--question=R", "--side-column=outcome")
+    expected = {"Q": {T0: 0.4, T0 + DAY: 0.1}, "R": {T0: 0.6, T0 + DAY: 0.9}}
+    assert prices_in(corpus, "question") == expected
+
+
+def test_an_open_market_needs_no_readable_time_of_settlement(load, corpus):
+    load("market_id,question,result,resolution_date\na,Rain?,yes,2026-01-01\nb,Snow?,,TBD")
+    found = {name: (m.payout, m.settled_at) for name, m in markets_in(corpus).items()}
+    assert found == {"a": (1, T0 + DAY - 1), "b": (None, None)}
+
+
+def test_the_number_of_the_winning_outcome_is_no_payout(load, corpus):
+    load("market_id,question,winning_outcome,resolved_at\na,Rain?,0,2026-01-01")
+    assert markets_in(corpus)["a"].payout is None

@@ -176,3 +176,25 @@ def test_a_bet_on_no_still_gives_the_chance_of_yes(corpus, flags):
     import_files(bets, corpus, question="Market {}?", **flags)
     expected = {"Market aa?": {A - 1: 0.5, A: 0.6}, "Market bb?": {B: 0.2}}
     assert prices_in(corpus, "question") == expected
+
+
+@pytest.mark.parametrize("is_lines", [True, False])
+def test_pages_may_be_bare_arrays(load, corpus, is_lines):
+    pages = [[trade(C, 0.7, "Yes", 0), trade(B, 0.4, "No", 1)], [trade(A, 0.5, "Yes", 0)], []]
+    load("\n".join(map(json.dumps, pages)) if is_lines else json.dumps(pages), name="pages.json")
+    assert prices_in(corpus) == {"wil": {A: 0.5, B: 0.6, C: 0.7}}
+
+
+def test_columns_added_to_an_exchanges_markets_are_kept(load, corpus):
+    rows = "2026-01-01,K,E,Rain?,May,0.4\n2026-01-02,K,E,Rain?,May,0.5"
+    load(f"Date,ticker,event_ticker,title,yes_sub_title,yes_price\n{rows}")
+    assert prices_in(corpus) == {"K": {T0: 0.4, T0 + DAY: 0.5}}
+    load("id,question,outcomePrices,event_id,rules\n7,Snow?,[],winter,An inch counts.")
+    market = markets_in(corpus)["7"]
+    assert (market.event_id, market.rules) == ("winter", "An inch counts.")
+
+
+def test_a_result_with_a_time_of_settlement_needs_no_status(load, corpus):
+    rows = "K,E,Rain?,May,yes,2026-01-01T00:00:00Z\nL,E,Rain?,June,yes,"
+    load(f"ticker,event_ticker,title,yes_sub_title,result,settlement_ts\n{rows}")
+    assert {name: m.payout for name, m in markets_in(corpus).items()} == {"K": 1, "L": None}

@@ -89,3 +89,10 @@ def test_a_forecasts_news_does_not_lose_its_zone_either(shape):
         news_rows(shape([item]), timed=True)
     for clear in ({"timezone": "UTC"}, {"published_at": "2026-01-01 19:00+09:00"}):
         assert news_rows(shape([item | clear]), timed=True)[0]["title"] == "Owl seen"
+
+
+@pytest.mark.parametrize("head", ["utcTime", "UTCTime", "timeGmt"])
+def test_a_heading_without_spaces_may_name_a_zone(load, corpus, head):
+    load(f"{head},timezone,title\n2026-01-01 19:00,Asia/Tokyo,Owl seen")
+    assert [item.published_at for item in news_in(corpus)] == ["2026-01-01T19:00:00Z"]
+    assert "--timezone" in load("timeET,title\n2026-01-01 19:00,Owl seen", code=2)

@@ -57,7 +57,7 @@ class KalshiMarket(BaseModel):
     def payout(self) -> float | None:
         """A void market has none, because each trader gets back what they paid."""
         # A result that is only "determined" can still be disputed and amended.
-        if self.status not in ("finalized", "settled"):
+        if self.status not in ("finalized", "settled") and (self.status or not self.settlement_ts):
             return None
         value = _first(self.settlement_value_dollars, self.settlement_value)
         return {"yes": 1.0, "no": 0.0, "scalar": value}.get(self.result or "")

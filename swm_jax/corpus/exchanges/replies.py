@@ -25,8 +25,11 @@ Shape = TypeVar("Shape", bound=BaseModel)
 
 _ENVELOPES = ("markets", "market", "events", "data")
 _MARKET_IDS = ("ticker", "market_ticker", "market_id", "market", "token_id")
-# No exchange's market has these fields, so a table that does has prices joined to its markets.
-_JOINED = {"t", "time", "timestamp", "date", "price", "history"}
+# No exchange's market has these fields, so a table with one holds the user's own prices or facts.
+_JOINED = re.compile(
+    r"(?i)t|day|(date)?time|timestamp|date|(yes_)?price|history"
+    r"|market_id|event_id|rules|platform|exclusive|scheduled_end|payout|settled_at"
+)
 
 
 @dataclass
@@ -55,7 +58,7 @@ def read_reply(document: Any) -> ExchangeReply | None:
     if {"timestamp", "price", "resolution_seconds"} <= names:
         reply = ExchangeReply("Polymarket's price history", "polymarket")
         return _with_prices(reply, rows, "timestamp resolution_seconds", Bucket, bucket_prices)
-    return None if names & _JOINED else _markets(rows, names)
+    return None if any(_JOINED.fullmatch(str(x)) for x in names) else _markets(rows, names)
 
 
 def _objects(value: Any) -> Iterator[Any]:
@@ -169,9 +172,10 @@ def _markets(rows: list[Row], names: set[str]) -> ExchangeReply | None:
     skipped["markets that are not yes-or-no, are damaged or have no question"] += found.count(None)
     # Pages can overlap, and the later one is the newer.
     reply.markets = list({market.market_id: market for market in found if market}.values())
-    reply.skipped = +skipped
+    repeats = len(found) - found.count(None) - len(reply.markets)
+    reply.skipped = skipped + Counter({"earlier rows about the same market": repeats})
     # If most rows repeat a market, this is the user's own record of them over time.
-    return reply if 2 * len(reply.markets) >= len(found) - found.count(None) else None
+    return reply if repeats <= len(reply.markets) else None
 
 
 def _valid(rows: Iterable[Row], shape: type[Shape], skipped: Counter[str]) -> Iterator[Shape]:

@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Callable, Collection, Iterator
 from contextlib import closing, contextmanager
-from itertools import islice
+from itertools import chain, islice
 from os import PathLike
 from typing import Any, NamedTuple
 
@@ -92,7 +92,7 @@ def _read_file(table: Sheet, options: ImportOptions) -> Saved:
     if data.startswith(b"PK\x03\x04"):
         table.form, table.place = "Excel", "row {}"
         _read_excel(table, data, options.sheet)
-    elif _JSON.match(data) or (data.strip() and re.search(r"(?i)jsonl?(\.gz)?$", path.name)):
+    elif _JSON.match(data) or (data.strip() and re.search(r"(?i)\.(nd)?jsonl?(\.gz)?$", path.name)):
         table.form, table.place = "JSON", "item {}"
         return _read_json(table, data, options)
     else:
@@ -130,9 +130,8 @@ def _read_parquet(table: Sheet, data: bytes) -> pd.DataFrame:
     with _library_errors(table, "Mend it, or use CSV."):
         file, batches, size = ParquetFile(io.BytesIO(data)), [], 0
         _check_size(table, CELL_BYTES * file.metadata.num_rows * file.metadata.num_columns)
-        for batch in file.iter_batches(
-            1000
-        ):  # The file holds a long text once, however often used.
+        # The file holds a long text once, however often it is used, so its size says little.
+        for batch in file.iter_batches(1000):
             _check_size(table, size := size + batch.nbytes)
             batches.append(batch)
         return pyarrow.Table.from_batches(batches, file.schema_arrow).to_pandas()
@@ -173,8 +172,10 @@ def _worksheet_rows(table: Sheet, sheet: Any) -> Rows:
 
 
 def _read_json(table: Sheet, data: bytes, options: ImportOptions) -> Saved:
+    # Pages that are bare arrays may be saved one below another.
+    data, pages = re.subn(rb"\](?=[ \t\r]*\n\s*\[)", b"],", data)
     try:
-        content = json.loads(data)
+        content = json.loads(b"[%b]" % data if pages else data)
     except (ValueError, RecursionError) as error:
         raise SwmError(
             f"Not valid JSON ({getattr(error, 'msg', error)!s:.80}). Mend it, or use CSV.",
@@ -206,8 +207,11 @@ def _choose(table: Sheet, names: Collection[str], name: str | None) -> str:
 def _read_objects(table: Sheet, objects: Callable[[], Rows], options: ImportOptions) -> Saved:
     rows, first = objects(), next((value for _, value in objects()), dict[str, Any]())
     arrays = _arrays(first)
-    # Each object may be a whole page of a reply, with the cursor that leads to the next.
-    if len(arrays) == 1 and all(k in arrays or re.search("cursor|pagination", k) for k in first):
+    # Each value may be a whole page of a reply: an array, or one with the next page's cursor.
+    if isinstance(first, list):
+        pages = (page if isinstance(page, list) else [page] for _, page in rows)
+        rows, table.place = enumerate(chain.from_iterable(pages), 1), "item {}"
+    elif len(arrays) == 1 and all(k in arrays or re.search("cursor|pagination", k) for k in first):
         (name,), table.place = arrays, "item {}"
         rows = enumerate((row for _, page in rows for row in _arrays(page).get(name, ())), 1)
     from_objects(table, rows)

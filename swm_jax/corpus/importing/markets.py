@@ -7,6 +7,8 @@ from dataclasses import replace
 from datetime import UTC, date, datetime, time, tzinfo
 from typing import Any
 
+import pandas as pd
+
 from swm_jax.corpus.importing.cells import read_payout, read_truth
 from swm_jax.corpus.importing.roles import SERIES, Roles
 from swm_jax.corpus.store import Market
@@ -24,7 +26,12 @@ def read_markets(roles: Roles, known: Mapping[str, Market]) -> list[Market]:
     rows, platform = roles.frame(LABELS).itertuples(), roles.layout.platform if roles.layout else ""
     truths = roles.table.convert(roles.text("exclusive"), read_truth)
     payouts = roles.table.convert(roles.text("payout"), read_payout)
-    facts = zip(rows, truths, _ends(roles), payouts, _moments(roles, "settled"), strict=True)
+    # A market with no result has at most a plan to settle, which may be a word such as TBD.
+    paid = {name for name, market in known.items() if market.payout is not None}
+    is_open = ~roles.text("market").isin(paid) & pd.isna(payouts)
+    ends = _ends(roles)
+    roles.table.cells.loc[is_open, roles.columns["settled"]] = ""
+    facts = zip(rows, truths, ends, payouts, _moments(roles, "settled"), strict=True)
     for row, exclusive, end, payout, settled_at in facts:
         identity = plain(str(row.market))
         question = _question(row.question, row.subtitle or row.outcome)
@@ -35,9 +42,7 @@ def read_markets(roles: Roles, known: Mapping[str, Market]) -> list[Market]:
             question = known[identity].question
         if not identity or not question:
             raise roles.table.fault("A market needs an id and a question. Add them.", row.Index)
-        if payout is None and (identity not in known or known[identity].payout is None):
-            settled_at = None
-        elif settled_at and settled_at > datetime.now(UTC).timestamp() + DAY:
+        if settled_at and settled_at > datetime.now(UTC).timestamp() + DAY:
             fault = (
                 "This market has a result, but settles on a day that is yet to come. Correct it."
             )

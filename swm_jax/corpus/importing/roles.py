@@ -11,7 +11,7 @@ from swm_jax.corpus.importing import cells
 from swm_jax.corpus.importing.layouts import recognise
 from swm_jax.corpus.importing.options import ROLES, ImportOptions
 from swm_jax.corpus.importing.table import NAMES, Sheet, key, listed
-from swm_jax.corpus.importing.zones import names_local_time, read_zone
+from swm_jax.corpus.importing.zones import names_local_time, read_zone, says_utc
 from swm_jax.method.frames import is_zone
 from swm_jax.support.errors import SwmError
 from swm_jax.support.times import HOUR
@@ -106,13 +106,13 @@ class Roles:
 
     def _check_no_zone(self, names: list[str], has_clock: bool) -> None:
         """Refuses to take times for UTC if anything in the table says that they may not be."""
-        if names_local_time(" ".join(names), self.table.captions, has_clock):
+        if names_local_time(names, self.table.captions, has_clock):
             remedy = "Name their zone, as in --timezone America/New_York or --timezone UTC."
             raise self.table.fault(f"These times seem to be local. {remedy}", column=names[0])
         others = [
             n for n in self.columns["ignore"] if n not in self.table.find(self.options.all_named)
         ]
-        for name in [] if _says_utc(names) or not has_clock else self.unused + others:
+        for name in [] if says_utc(names) or not has_clock else self.unused + others:
             if re.search("zone|offset|tz$", key(name)) and any(map(read_zone, self._sample(name))):
                 remedy = "Name it with --timezone-column if so, or else with --ignore-column."
                 raise self.table.fault(f"This may be the times' zone. {remedy}", column=name)
@@ -140,7 +140,7 @@ class Roles:
         else:
             self._find_time()
         headings = [name for role in ("time", "end", "settled") for name in self.columns[role]]
-        self._assign("timezone", [] if _says_utc(headings) else zones[:1])
+        self._assign("timezone", [] if says_utc(headings) else zones[:1])
         self.columns["ignore"] += [name for name in zones if name in self.unused]
         if self.kind == "prices":
             self._find_prices()
@@ -306,11 +306,12 @@ class Roles:
         maybe = self._matching(_MAYBE_OUTCOME)
         is_asked = "{}" in (self.options.question or "") and not has_markets
         named = [name for name in named if is_asked or name not in maybe][:1]
-        unsure = has_markets and not self.columns["outcome"] and [*map(key, named)] == ["outcome"]
-        if unsure and not self._varies(named[0]):
+        unsure = not self.columns["outcome"] and [*map(key, named)] == ["outcome"]
+        if unsure and (has_markets or named[0] in sides) and not self._varies(named[0]):
             raise self.table.fault(
                 f"Each market has one {named[0]!r}, so this may be how it resolved. Name it with "
-                "--ignore-column if so, or with --outcome-column if the price is for it."
+                "--ignore-column if so. If the price is for it, give --side-column for Yes and No, "
+                "or else --outcome-column."
             )
         self._assign("outcome", named)
         sides = [n for n in sides if self._varies(n) or n not in self._matching(_RESULT)]
@@ -335,7 +336,3 @@ class Roles:
         """Returns whether a column has more than one value within any one series."""
         rows = self.frame(SERIES).assign(value=self.table.cells[name]).query("value != ''")
         return bool(rows.drop_duplicates().duplicated(SERIES).any())
-
-
-def _says_utc(headings: list[str]) -> bool:
-    return bool(re.search(r"(?i)(utc|gmt)(?! ?[-+−]\d)(\b|_)", " ".join(headings)))

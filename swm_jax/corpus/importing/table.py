@@ -32,7 +32,7 @@ NAMES = {
     "platform": "platform exchange",
     "exclusive": "exclusive mutually_exclusive neg_risk",
     "end": "scheduled_end expected_expiration_time end_date",
-    "payout": "payout result resolution settlement_value resolved_outcome winning_outcome",
+    "payout": "payout result resolution settlement_value resolved_outcome",
     "settled": "settled_at settled_time settled_date settlement_ts settlement_time settlement_date "
     "resolved_at resolved_time resolved_date resolution_time resolution_date",
     "url": "url link",
@@ -53,9 +53,7 @@ class Sheet:
     replaced: Counter[str] = field(default_factory=Counter)
     notes: set[str] = field(default_factory=set)  # These tell the user what had to be assumed.
     captions: list[str] = field(default_factory=list)  # These are titles and notes around the rows.
-    nested: set[str] = field(
-        default_factory=set
-    )  # These columns held objects, which were left out.
+    nested: set[str] = field(default_factory=set)  # These columns' objects were left out.
 
     @property
     def listing(self) -> str:

@@ -19,7 +19,7 @@ _LOCAL = (
 )
 _ABOUT_TIMES = r"(?i)\b(all times|time(stamp)?s (are|in|shown)|time ?zone)\b"
 # These may stand in brackets after a time's heading without naming a zone other than UTC.
-_HARMLESS = r"(?i)utc|gmt|z|iso|unix|epoch|[ymdhstap]+|(milli)?seconds?"
+_HARMLESS = r"(?i)utc|gmt|z|zulu|iso|rfc|unix|epoch|[ymdhstap]+|(milli)?seconds?"
 
 
 def read_zone(text: str) -> tzinfo | None:
@@ -33,15 +33,23 @@ def read_zone(text: str) -> tzinfo | None:
     return ZONES.get(text.upper()) or (tz.gettz(text) if is_name else None)
 
 
-def names_local_time(headings: str, captions: Iterable[str], has_clock: bool) -> bool:
+def says_utc(headings: list[str]) -> bool:
+    return bool(re.search(r"(?i)(utc|gmt)(?! ?[-+−]\d)\b", _words(headings)))
+
+
+def names_local_time(headings: list[str], captions: Iterable[str], has_clock: bool) -> bool:
     """Tells whether the times' headings, or the table's titles and notes, point to a zone."""
-    text = headings.replace("_", " ")
+    text = _words(headings)
     in_brackets = re.findall(r"[^\W\d]+", " ".join(re.findall(r"[(\[][^)\]]*", text)))
     # Not every name of a place or a zone can be listed, so doubt any name in brackets.
     if has_clock and any(w[0].isupper() and not re.fullmatch(_HARMLESS, w) for w in in_brackets):
         return True
     text = " ".join([text, *(line for line in captions if re.search(_ABOUT_TIMES, line))])
     return bool(re.search(_LOCAL, text) or re.search(_cities(), text))
+
+
+def _words(headings: list[str]) -> str:
+    return re.sub(r"_|(?<=[a-z])(?=[A-Z])|(?<=UTC|GMT)(?=[A-Z])", " ", " ".join(headings))
 
 
 @cache

@@ -11,8 +11,12 @@ from swm_jax.support.http import without_key
 
 _KEY_NAME = re.compile(r"(?i)(key|token|secret|auth|sig|signature|password)$")
 _LONG = re.compile(r"\S{12,}|\S*\w{8}\S*")
-# A section or a search is made of words and years, as in "TechNews" or "2026-elections.xml".
-_WORDS = re.compile(r"(?:(?>[A-Z]?[a-z]{2,15})(?![a-z])|(?:19|20)\d\d|[\W_])+")
+# A section, a search or an account is made of words, years and small numbers, as in "TechNews",
+# "2026-elections.xml", "POLITICS" or "@reporter42".
+_WORDS = re.compile(
+    r"(?:(?>[A-Z]?[a-z]{2,15})(?![a-z])|(?:19|20)\d\d|[\W_]"
+    r"|((?<!\d)\d\d?|(?<![^\W_])[A-Z]{2,12})(?![^\W_]))+"
+)
 
 
 def tokens_in(addresses: Iterable[Url]) -> list[str]:

@@ -114,7 +114,7 @@ def _is_searchable(name: str) -> bool:
 
 def _parts(name: str) -> list[str]:
     """Splits a long name such as "Arizona Senate Election", which few articles write just so."""
-    words = re.split(r" (?!\d)", name)
+    words = re.split(r"(?<! of) (?!\d|of )", name)
     return [name] if len(words) <= 2 else _joined(words)
 
 

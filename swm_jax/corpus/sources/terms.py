@@ -12,8 +12,12 @@ log = logging.getLogger(__name__)
 
 EXCHANGES = ("polymarket", "kalshi")
 
-# A word keeps its inner marks, as in O'Brien, S&P and GPT-5, and an amount stays whole.
-_TOKEN = re.compile(r"\d[\w.,%+]*(?<![.,])|[^\W_]+(?:(?:[.&]|'(?!s\b)|-(?![A-Z]))[^\W_]+)*|\S")
+# A word keeps its inner marks, as in O'Brien, S&P and GPT-5. An amount stays whole, and so does a
+# name such as "Bank of Japan".
+_TOKEN = re.compile(
+    r"(?:Bank|Gulf) of (?=[A-Z])\w+"
+    r"|\d[\w.,%+]*(?<![.,])|[^\W_]+(?:(?:[.&]|'(?!s\b)|-(?![A-Z]))[^\W_]+)*|\S"
+)
 # This matches a leading tag, an abbreviation in brackets, a middle initial, and the dots of "U.S.".
 _CLUTTER = re.compile(
     r"^\[.*?\]|\([A-Z\d-]+\)(?!$)|(?<=[a-z] )[A-Z]\.(?= [A-Z])"

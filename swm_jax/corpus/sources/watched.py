@@ -42,7 +42,7 @@ def collect_watchlist(
     update = Update(Counter(), {})
     exchanges = _exchanges(connections)
     for entry, known in markets_of(corpus, entries).items():
-        if exchange := _exchange(entry, known):
+        if exchange := _exchange(corpus, entry, known):
             _noted(
                 corpus,
                 update,
@@ -98,10 +98,12 @@ def _collect(
     return collect_markets(corpus, exchange, Choice((name,), start=start), entry.name)
 
 
-def _exchange(entry: Watched, known: Sequence[Market]) -> str | None:
+def _exchange(corpus: Corpus, entry: Watched, known: Sequence[Market]) -> str | None:
     """Returns None for a market that the user imported, which no exchange can update."""
     if entry.kind != "id":
         return entry.kind
+    if known and re.search(r"-[\da-f]{8}$", entry.name) and not corpus.watched(entry.name):
+        return None  # An import made this id from the question, so no exchange knows it.
     if known:
         return known[0].platform if known[0].platform in EXCHANGES else None
     return "kalshi" if entry.name.removeprefix(EVENT).isupper() else "polymarket"

@@ -39,6 +39,7 @@ def finds(queries, text):
     ("question", "wanted", "unwanted"),
     [
         ("Will the Fed cut rates?", "The Federal Reserve held rates", "Hotels cut rates"),
+        ("Will the Bank of Elmby cut rates?", "Bank of Elmby holds rates", "Elmby bank's rates"),
         ("Will Xi visit the UK?", "Xi Jinping to visit Britain", "The pope may visit Britain"),
         ("U.S. recession in 2031?", "US recession fears grow", "Chile is in recession"),
         ("Will Orucoin hit $10,000 by May 5?", "Orucoin rallies", "10,000 runners set off"),

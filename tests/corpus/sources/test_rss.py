@@ -163,3 +163,13 @@ def test_a_recorded_feed(web, collect, corpus):
     assert "the Board's discount rate" in minutes.title
     assert minutes.description is None  # The feed's description only repeats the title.
     assert statement.published_at == "2026-10-28T18:00:00Z"
+
+
+@pytest.mark.parametrize(
+    "part", ["heron42.birds.example", "@reporter_42", "ELECTIONS", "flu-19-news"]
+)
+def test_a_public_account_or_topic_keeps_its_links(web, swm, corpus, part):
+    link = f"https://a.example/{part}/1"
+    web.routes[f"/{part}/rss"] = feed(entry(f"From {part}", more=f"<link>{link}</link>"))
+    swm("collect", "rss", f"{web.url}/{part}/rss", "--corpus", corpus)
+    assert [(item.title, item.url) for item in news_in(corpus)] == [(f"From {part}", link)]

@@ -6,7 +6,8 @@ import pytest
 
 from swm_jax import SwmError
 from swm_jax.corpus.sources import gdelt
-from swm_jax.corpus.watchlist import read_watchlist
+from swm_jax.corpus.store import open_corpus
+from swm_jax.corpus.watchlist import Watched, markets_of, read_watchlist
 from tests.chat_server import weigher
 from tests.corpora import daily, fill, markets_in, news_in
 from tests.exchange_servers import Clock, ExchangeServer
@@ -197,3 +198,26 @@ def test_a_line_that_is_none_of_these_is_named(tmp_path, line, message):
     (file := tmp_path / "list").write_text(f"KXU3\n{line}\n")
     with pytest.raises(SwmError, match=f"list, line 2: {message}"):
         read_watchlist(file)
+
+
+def test_imported_trades_do_not_hide_the_collected_market(update, load, watchlist, corpus):
+    head = "conditionId,slug,title,outcome,size,price,timestamp"
+    load(f"{head}\n0x1,bridge-1,Will the Ashholt bridge open?,Yes,5,0.2,1770000000")
+    watchlist.write_text("bridge-1")
+    update()
+    with open_corpus(corpus) as opened:
+        ((market,),) = markets_of(opened, read_watchlist(watchlist)).values()
+        assert opened.prices(market.market_id)[-1][1] == 0.45
+
+
+def test_no_exchange_is_asked_for_an_id_that_an_import_made(
+    update, load, exchange, watchlist, corpus
+):
+    load('{"history": [{"t": 1770000000, "p": 0.4}]}', "--question=Will the Elmby ferry run?")
+    watchlist.write_text(*markets_in(corpus))
+    update()
+    assert not exchange.requests
+
+
+def test_an_exchanges_newsletter_is_a_feed():
+    assert Watched.of("https://news.polymarket.com/feed").kind == "feed"
