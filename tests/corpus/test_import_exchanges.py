@@ -198,3 +198,15 @@ def test_a_result_with_a_time_of_settlement_needs_no_status(load, corpus):
     rows = "K,E,Rain?,May,yes,2026-01-01T00:00:00Z\nL,E,Rain?,June,yes,"
     load(f"ticker,event_ticker,title,yes_sub_title,result,settlement_ts\n{rows}")
     assert {name: m.payout for name, m in markets_in(corpus).items()} == {"K": 1, "L": None}
+
+
+def test_a_history_of_no_is_not_stored_as_yes(corpus, save):
+    bucket = {"timestamp": T0, "price": 0.4, "resolution_seconds": 60, "outcome": "No"}
+    with pytest.raises(SwmError, match="prices of No"):
+        import_files(save([bucket], "data"), corpus, question="Will it rain?")
+
+
+def test_a_common_header_does_not_make_a_question_an_exchanges(corpus):
+    table = pd.DataFrame({"Value": [0.4], "Timestamp": [iso_time(A)]})
+    import_files(table, corpus, question="Will we merge?", unit="probability")
+    assert [market.platform for market in markets_in(corpus).values()] == [""]

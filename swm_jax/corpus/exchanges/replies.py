@@ -19,6 +19,7 @@ from swm_jax.corpus.exchanges.polymarket import (
     bucket_prices,
 )
 from swm_jax.corpus.store import Market
+from swm_jax.support.errors import SwmError
 
 Row = dict[str, Any]
 Shape = TypeVar("Shape", bound=BaseModel)
@@ -56,6 +57,10 @@ def read_reply(document: Any) -> ExchangeReply | None:
     if "end_period_ts" in names and any(map(_has_trades, rows)):
         return _candles(rows)
     if {"timestamp", "price", "resolution_seconds"} <= names:
+        if any(str(x.get("outcome") or x.get("side")).casefold() == "no" for x in rows):
+            raise SwmError(
+                "This history has prices of No. Keep only those of Yes.", field="outcome"
+            )
         reply = ExchangeReply("Polymarket's price history", "polymarket")
         return _with_prices(reply, rows, "timestamp resolution_seconds", Bucket, bucket_prices)
     return None if any(_JOINED.fullmatch(str(x)) for x in names) else _markets(rows, names)

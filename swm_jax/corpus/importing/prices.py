@@ -126,7 +126,7 @@ def _platform(roles: Roles) -> str:
     name, header = Path(roles.table.file).name, ",".join(roles.table.cells.columns)
     if "polymarket-price-data" in name or "date (utc),timestamp (utc)" in header.casefold():
         return "polymarket"
-    is_chart = header in ("Value,Timestamp", "Market,Forecast,Timestamp")
+    is_chart = header == "Market,Forecast,Timestamp"
     return "kalshi" if is_chart or re.search("kalshi-(price-history|chart-data)", name) else ""
 
 
@@ -171,7 +171,8 @@ def _probabilities(roles: Roles, name: str, platform: str) -> pd.Series:
     if "kalshi-price-history" in Path(table.file).name or (is_hinted and 1 < top <= 100):
         unit = unit or "percent"
     # Kalshi's charts with no % sign forecast a quantity, such as growth.
-    if not unit and is_bare.any() and (top > 1 or is_hinted or platform == "kalshi"):
+    is_chart = platform == "kalshi" or [*table.cells] == ["Value", "Timestamp"]
+    if not unit and is_bare.any() and (top > 1 or is_hinted or is_chart):
         doubt = f"{top:g} {'is not' if top > 100 else 'may not be'} a probability."
         remedy = "Give --unit percent, cents, probability or odds (decimal), or another --column."
         raise table.fault(f"{doubt} {remedy}", numbers[is_bare].idxmax(), name)
