@@ -13,7 +13,7 @@ from pydantic import TypeAdapter
 
 from swm_jax.corpus.importing import cells
 from swm_jax.corpus.importing.changes import Series, store_market, store_prices
-from swm_jax.corpus.importing.formats import Saved, Source, read_source, within_memory
+from swm_jax.corpus.importing.formats import Content, Source, read_source, within_memory
 from swm_jax.corpus.importing.markets import read_markets
 from swm_jax.corpus.importing.options import ROLES, ImportOptions
 from swm_jax.corpus.importing.prices import read_prices, reply_prices
@@ -75,7 +75,7 @@ def import_files(
     for name in options.all_named:
         if tables and not any(table.find([name]) for table in tables):  # One table is enough.
             raise tables[0].fault(f"No column is called {name!r}. {tables[0].listing}")
-    jobs = sorted(((each, _roles(each, options)) for each in saved), key=lambda job: _turn(*job))
+    jobs = sorted(((each, _roles(each, options)) for each in content), key=lambda job: _turn(*job))
     with ExitStack() as stack:
         if dry_run:  # It imports into a copy, and so finds the same counts and the same faults.
             corpus_file = _copy(as_path(corpus_file), stack.enter_context(TemporaryDirectory()))
@@ -83,22 +83,22 @@ def import_files(
             return ImportReport([_import(corpus, *job, options) for job in jobs])
 
 
-def _roles(saved: Saved, options: ImportOptions) -> Roles | None:
-    with within_memory(saved.table):
-        return None if saved.reply or saved.feed is not None else Roles(saved.table, options)
+def _roles(content: Content, options: ImportOptions) -> Roles | None:
+    with within_memory(content.table):
+        return None if content.reply or content.feed is not None else Roles(content.table, options)
 
 
-def _kind(saved: Saved, roles: Roles | None) -> str:
-    if saved.reply:
-        return "prices" if saved.reply.prices else "markets"
+def _kind(content: Content, roles: Roles | None) -> str:
+    if content.reply:
+        return "prices" if content.reply.prices else "markets"
     return roles.kind if roles else "news"
 
 
-def _turn(saved: Saved, roles: Roles | None) -> int:
+def _turn(content: Content, roles: Roles | None) -> int:
     """Lists of questions go first, then facts about them, since prices may give only their ids."""
     return (
         2
-        if _kind(saved, roles) != "markets"
+        if _kind(content, roles) != "markets"
         else int(bool(roles and not roles.columns["question"]))
     )
 
@@ -112,8 +112,10 @@ def _copy(file: Path, folder: str) -> Path:
     return copy
 
 
-def _import(corpus: Corpus, saved: Saved, roles: Roles | None, options: ImportOptions) -> Imported:
-    table, reply, kind = saved.table, saved.reply, _kind(saved, roles)
+def _import(
+    corpus: Corpus, content: Content, roles: Roles | None, options: ImportOptions
+) -> Imported:
+    table, reply, kind = content.table, content.reply, _kind(content, roles)
     known = {} if kind == "news" else {market.market_id: market for market in corpus.markets()}
     with within_memory(table), located(table.file):
         if reply:
@@ -125,7 +127,7 @@ def _import(corpus: Corpus, saved: Saved, roles: Roles | None, options: ImportOp
                     corpus, reply_prices(reply, options, known), table, options.replace
                 )
         elif not roles:
-            stored = _news(corpus, saved.feed or [], table)
+            stored = _news(corpus, content.feed or [], table)
         elif kind == "markets":
             stored = _markets(corpus, read_markets(roles, known), table, options.replace)
         elif kind == "prices":
@@ -135,13 +137,13 @@ def _import(corpus: Corpus, saved: Saved, roles: Roles | None, options: ImportOp
     summary, shown, rows = stored
     if len(shown) > SHOWN:
         shown[SHOWN - 1 :] = [f"And {len(shown) - SHOWN + 1:,} more."]
-    details = _how_read(saved, roles) + shown
+    details = _how_read(content, roles) + shown
     return Imported(table.file, summary, details, [row | {"kind": kind} for row in rows])
 
 
-def _how_read(saved: Saved, roles: Roles | None) -> list[str]:
-    table, columns = saved.table, roles.columns if roles else {}
-    recognised = saved.reply or (roles and roles.layout)
+def _how_read(content: Content, roles: Roles | None) -> list[str]:
+    table, columns = content.table, roles.columns if roles else {}
+    recognised = content.reply or (roles and roles.layout)
     used = {role: names for role, names in columns.items() if names and role != "ignore"}
     lines = {
         "Saved as": table.form,

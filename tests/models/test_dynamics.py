@@ -175,6 +175,6 @@ def test_from_a_build_with_a_horizon_to_a_report(swm, walks, fitted, tmp_path):
     build(walks, tmp_path / "day", start="2026-03-25", **settings)
     result = backtest([files[2], files[1], tmp_path / "day/test.jsonl"], tmp_path / "b", Fan())
     assert [each["horizon"] for each in result["horizons"]] == [1, 7]
-    assert "settled meanwhile" in " ".join(result["why_no_returns"])
+    assert "ended meanwhile" in " ".join(result["why_no_returns"])
     day, week = (each["uncertainty"]["width"] for each in result["horizons"])
     assert week / day == pytest.approx(7**0.5, rel=0.2)

@@ -47,7 +47,7 @@ _UNREAD = {  # These are the first bytes of formats that would otherwise pass fo
 Source = Location | pd.DataFrame | pd.Series
 
 
-class Saved(NamedTuple):
+class Content(NamedTuple):
     """A source, with what the collectors make of it if it is an exchange's reply or a feed."""
 
     table: Sheet
@@ -55,7 +55,7 @@ class Saved(NamedTuple):
     feed: list[NewsItem] | None = None
 
 
-def read_source(source: Source, options: ImportOptions) -> Saved:
+def read_source(source: Source, options: ImportOptions) -> Content:
     is_frame = isinstance(source, pd.DataFrame | pd.Series)
     if not (is_frame or isinstance(source, str | PathLike)):
         raise SwmError(f"Give a path, a DataFrame or a Series, not a {type(source).__name__}.")
@@ -74,7 +74,7 @@ def within_memory(table: Sheet) -> Iterator[None]:
         raise table.fault("The table is too large for this computer's memory. Split it.") from None
 
 
-def _read_file(table: Sheet, options: ImportOptions) -> Saved:
+def _read_file(table: Sheet, options: ImportOptions) -> Content:
     with unzipped(path := local_file(table.file)) as file:
         if _JSON_LINES.match(data := file.read(MAX_LINE)):
             table.form = "JSON Lines"
@@ -85,7 +85,7 @@ def _read_file(table: Sheet, options: ImportOptions) -> Saved:
             raise table.fault(fault)
     if _MARKUP.match(data):
         table.form = "a feed"
-        return Saved(table, feed=feed_items(data, table.skipped))
+        return Content(table, feed=feed_items(data, table.skipped))
     if data.startswith(b"PAR1"):
         table.form, table.place = "Parquet", "iloc[{}]"
         return _read_frame(table, _read_parquet(table, data), options)
@@ -171,7 +171,7 @@ def _worksheet_rows(table: Sheet, sheet: Any) -> Rows:
             yield n, cells
 
 
-def _read_json(table: Sheet, data: bytes, options: ImportOptions) -> Saved:
+def _read_json(table: Sheet, data: bytes, options: ImportOptions) -> Content:
     # Pages that are bare arrays may be saved one below another.
     data, pages = re.subn(rb"\](?=[ \t\r]*\n\s*\[)", b"],", data)
     try:
@@ -182,7 +182,7 @@ def _read_json(table: Sheet, data: bytes, options: ImportOptions) -> Saved:
             line=getattr(error, "lineno", None),
         ) from None
     if not (options.sheet or options.all_named) and (reply := read_reply(content)):
-        return Saved(table, reply)
+        return Content(table, reply)
     arrays = _arrays(content)
     if arrays and "question" not in content:  # JSON Lines may have a single line.
         content = arrays[_choose(table, arrays, options.sheet)]
@@ -204,7 +204,7 @@ def _choose(table: Sheet, names: Collection[str], name: str | None) -> str:
     return next(iter(names))
 
 
-def _read_objects(table: Sheet, objects: Callable[[], Rows], options: ImportOptions) -> Saved:
+def _read_objects(table: Sheet, objects: Callable[[], Rows], options: ImportOptions) -> Content:
     rows, first = objects(), next((value for _, value in objects()), dict[str, Any]())
     arrays = _arrays(first)
     # Each value may be a whole page of a reply: an array, or one with the next page's cursor.
@@ -215,10 +215,10 @@ def _read_objects(table: Sheet, objects: Callable[[], Rows], options: ImportOpti
         (name,), table.place = arrays, "item {}"
         rows = enumerate((row for _, page in rows for row in _arrays(page).get(name, ())), 1)
     from_objects(table, rows)
-    return Saved(table, _reply(table, (value for _, value in objects()), options))
+    return Content(table, _reply(table, (value for _, value in objects()), options))
 
 
-def _read_frame(table: Sheet, source: pd.DataFrame | pd.Series, options: ImportOptions) -> Saved:
+def _read_frame(table: Sheet, source: pd.DataFrame | pd.Series, options: ImportOptions) -> Content:
     from_frame(table, source)
     # The text has the index among its columns, and the frame still has the nested values.
     objects = {n: c.array for n, c in pd.DataFrame(source).items() if c.dtype == object}
@@ -226,13 +226,13 @@ def _read_frame(table: Sheet, source: pd.DataFrame | pd.Series, options: ImportO
     return _with_reply(table, table.cells.assign(**nested), options)
 
 
-def _with_reply(table: Sheet, frame: pd.DataFrame, options: ImportOptions) -> Saved:
+def _with_reply(table: Sheet, frame: pd.DataFrame, options: ImportOptions) -> Content:
     def value(cell: Any) -> Any:
         return cell.tolist() if hasattr(cell, "tolist") else None if cell is pd.NA else cell
 
     rows = frame.itertuples(index=False, name=None)
     objects = (dict(zip(frame.columns, map(value, row), strict=True)) for row in rows)
-    return Saved(table, _reply(table, objects, options))
+    return Content(table, _reply(table, objects, options))
 
 
 def _reply(table: Sheet, objects: Iterator[Any], options: ImportOptions) -> ExchangeReply | None:

@@ -7,29 +7,29 @@ import pandas as pd
 from swm_jax.corpus.importing.table import Sheet, key
 
 
-class Layout(NamedTuple):
+class TradeLayout(NamedTuple):
     what: str
     platform: str
     roles: dict[str, str]  # This gives each role's column. The other columns do not matter.
 
 
-def recognise(table: Sheet) -> Layout | None:
+def recognise(table: Sheet) -> TradeLayout | None:
     """May add columns that it works out from the others, and leave out rows that are no trades."""
     has = {key(name): name for name in table.cells.columns}
     is_polymarket = "conditionid" in has or {"side", "size", "slug", "title"} <= has.keys()
     if is_polymarket and {"timestamp", "price", "outcome", "size"} <= has.keys():
-        return Layout("Polymarket's trades", "polymarket", _polymarket(table, has))
+        return TradeLayout("Polymarket's trades", "polymarket", _polymarket(table, has))
     is_kalshi = has.keys() & {"yesprice", "yespricedollar"} and has.keys() & {
         "tradeid",
         "takerside",
     }
     if is_kalshi and "createdtime" in has:
-        return Layout("Kalshi's trades", "kalshi", _kalshi(table, has))
+        return TradeLayout("Kalshi's trades", "kalshi", _kalshi(table, has))
     if {"probafter", "createdtime"} <= has.keys():
-        return Layout("Manifold's bets", "manifold", _bets(table, has))
+        return TradeLayout("Manifold's bets", "manifold", _bets(table, has))
     is_manifold = {"id", "question", "outcometype", "createdtime"} <= has.keys()
     if is_manifold and table.cells[has["id"]].is_unique:
-        return Layout("Manifold's markets", "manifold", _questions(table, has))
+        return TradeLayout("Manifold's markets", "manifold", _questions(table, has))
     return None
 
 
