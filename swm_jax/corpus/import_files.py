@@ -75,7 +75,7 @@ def import_files(
     for name in options.all_named:
         if tables and not any(table.find([name]) for table in tables):  # One table is enough.
             raise tables[0].fault(f"No column is called {name!r}. {tables[0].listing}")
-    jobs = sorted(((each, _roles(each, options)) for each in content), key=lambda job: _turn(*job))
+    jobs = sorted(((each, _roles(each, options)) for each in saved), key=lambda job: _turn(*job))
     with ExitStack() as stack:
         if dry_run:  # It imports into a copy, and so finds the same counts and the same faults.
             corpus_file = _copy(as_path(corpus_file), stack.enter_context(TemporaryDirectory()))
