@@ -205,9 +205,11 @@ class Morning:
         t, price = known[-1]
         if t not in self._snapshot.prices(market) and abs(price - 0.5) > 0.4:
             return f"It seems to be settled, at {price:g} on {day_of(t)}."
-        return (
-            None if state else f"It has no recent daily close. Its last price is from {day_of(t)}."
-        )
+        if state:
+            return None
+        if not self._snapshot.prices(market):
+            return f"It shows only {price:g}, as an empty order book does."
+        return f"It has no recent daily close. Its last price is from {day_of(t)}."
 
     def _ages(self, news_at: float | None) -> Iterator[str]:
         now, moves = self._snapshot.now, self._moves_shown

@@ -295,3 +295,9 @@ def test_a_brief_claims_no_news_that_came_while_it_worked(corpus):
     assert (result.markets[0].status, result.news_at) == ("no news", TODAY - 8 * DAY)
     assert "The news is old" in result.warnings[0]
     assert brief(corpus, models=Fan(), now=MORNING).markets[0].status == "explained"
+
+
+def test_a_market_that_never_traded_says_so(corpus):
+    fill(corpus, daily([0.5] * 20), platform="polymarket")
+    (absent,) = brief(corpus, models=Fan(), now=MORNING).absent
+    assert "empty order book" in absent.why
