@@ -3,7 +3,7 @@
 python scripts/benchmark_ledger.py
 
 The markets and the news are invented, and the model is a few lines of Python, so the figures are
-the product's own overhead. The ledger takes about 2.5 GB in the temporary folder.
+the product's own overhead. The ledger takes about 3.4 GB in the temporary folder.
 """
 
 import json
@@ -20,7 +20,6 @@ from typing import Any
 
 import numpy as np
 import requests
-import uvicorn
 
 from benchmarking.whole_command import peak_bytes
 from swm_jax import About, NewsItem, Query, SocialWorldModel, brief, evaluate
@@ -29,6 +28,7 @@ from swm_jax.corpus.store import Market, open_corpus
 from swm_jax.interfaces.answers import Answers
 from swm_jax.interfaces.web.guard import Access
 from swm_jax.interfaces.web.routes import make_app
+from swm_jax.interfaces.web.server import address_of, listen, make_server
 from swm_jax.support.times import DAY, HOUR, iso_time
 
 MARKETS, DAYS, MORNINGS = 300, 365, 3
@@ -91,19 +91,15 @@ def what_ifs(corpus: Path, ledger: Path) -> None:
     body = {"question": "Will it open?", "prices": [0.3, 0.4], "news": ["It opens"]}
     with open_markets(corpus=corpus) as markets:
         answers = Answers(SocialWorldModel(Even(), Even()), markets, None, ledger)
-        app = make_app(answers, Access())
-        server = uvicorn.Server(uvicorn.Config(app, port=0, log_level="warning"))
-        threading.Thread(target=server.run, daemon=True).start()
+        server, listener = make_server(make_app(answers, Access())), listen("127.0.0.1", 0)
+        threading.Thread(target=server.run, args=([listener],), daemon=True).start()
         while not server.started:
             time.sleep(0.1)
-        port = server.servers[0].sockets[0].getsockname()[1]
 
         def ask(route: str, content: dict[str, Any]) -> float:
             with requests.Session() as session:
                 session.trust_env, start = False, time.perf_counter()
-                session.post(
-                    f"http://127.0.0.1:{port}/api/{route}", json=content
-                ).raise_for_status()
+                session.post(f"{address_of(listener)}api/{route}", json=content).raise_for_status()
             return 1000 * (time.perf_counter() - start)
 
         idle, busy = [ask("simulate", body) for _ in range(50)], []

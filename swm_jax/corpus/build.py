@@ -176,10 +176,11 @@ class _Builder:
                     if self._straddles(day):
                         self.left_out["days whose move would begin in an earlier split"] += 1
                         continue
-                    news = self._news(market, day, unsearched)
+                    known = self._corpus.as_known_at(market, day.as_of)
+                    news = self._news(known, day, unsearched)
                     is_pending = market.event_id not in unsearched and _is_pending(searches, day)
                     if self._keeps(day, bool(news), is_pending):
-                        transition = transition_of(self._corpus, market, day, news, settings)
+                        transition = transition_of(known, day, news, settings)
                         yield self._split(day), market, transition
         if self._index.merged:
             self.left_out["candidates that repeat an earlier one's words"] = self._index.merged
@@ -201,16 +202,15 @@ class _Builder:
         unsearched = unsearched_events(self._corpus, every)
         for split, some in drawn.items():
             for market, day in sorted(self._sample(some), key=lambda x: (x[0].market_id, x[1].t)):
-                news = self._news(market, day, unsearched)
-                transition = transition_of(self._corpus, market, day, news, every)
+                known = self._corpus.as_known_at(market, day.as_of)
+                transition = transition_of(known, day, self._news(known, day, unsearched), every)
                 yield f"{ORDINARY_FOLDER}/{split}", market, transition
 
     def _news(self, market: Market, day: SelectedDay, unsearched: set[str]) -> list[NewsItem]:
         if market.event_id in unsearched:
             self.caveats[("ordinary " if day.reason == "ordinary" else "") + _UNSEARCHED] += 1
             return []
-        question = self._corpus.as_known_at(market, day.as_of).question
-        return self._index.candidates(question, day.news, self.settings.max_news)
+        return self._index.candidates(market.question, day.news, self.settings.max_news)
 
     def _sample(self, days: list[tuple[Market, SelectedDay]]) -> list[tuple[Market, SelectedDay]]:
         return heapq.nsmallest(ORDINARY_DAYS, days, lambda x: lot(self.settings.seed, x[0], x[1].t))
@@ -267,9 +267,9 @@ def _is_pending(searches: dict[Window, Search], day: SelectedDay) -> bool:
 
 
 def transition_of(
-    corpus: Corpus, market: Market, day: SelectedDay, news: list[NewsItem], settings: BuildSettings
+    market: Market, day: SelectedDay, news: list[NewsItem], settings: BuildSettings
 ) -> Transition:
-    market = corpus.as_known_at(market, day.as_of)
+    """`market` must be as it was known at `day.as_of`."""
     record: dict[str, Any] = {
         "market_id": market.market_id,
         "event_id": market.event_id,

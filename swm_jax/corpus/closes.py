@@ -19,6 +19,7 @@ LONGEST_PLACEHOLDER = 7 * DAY  # A longer run near 0.5 is taken for real prices.
 FAR = 0.15  # The prices on either side of a placeholder are further than this from 0.5.
 SAME = 0.05  # Two prices this close together count as the same level.
 CERTAIN = 0.4  # A price further than this from 0.5 shows that the outcome is nearly certain.
+NEAR = 2 * HOUR  # A close this near to a target's time is its price, as clocks change in spring.
 LAST_SILENCE = 3 * DAY  # Prices may stop this long before a market closes, with none missing.
 # The paper's z-score uses up to 30 earlier changes, and needs at least 10.
 Z_CHANGES, Z_FEWEST = 30, 10
@@ -36,8 +37,13 @@ def known_prices(corpus: Corpus, market: Market, now: float = math.inf) -> dict[
 
     Later prices are cut first, or they would show which earlier ones were placeholders.
     """
+    return traded_in(market, corpus.prices(market.market_id, now))
+
+
+def traded_in(market: Market, prices: Iterable[tuple[int, float]]) -> dict[int, float]:
+    """Returns those of a market's prices that were traded, and are from before it closed."""
     end = market.closed_at or math.inf
-    return traded((x for x in corpus.prices(market.market_id, now) if x[0] <= end), market.platform)
+    return traded((price for price in prices if price[0] <= end), market.platform)
 
 
 def traded(prices: Iterable[tuple[int, float]], platform: str = "") -> dict[int, float]:
@@ -115,7 +121,7 @@ def ended_at(corpus: Corpus, market: Market, now: float) -> float:
 
 def pays_from(end: float, last_price_at: float) -> float:
     """Returns the time from which a holder gets the payout, as there is no price to sell at."""
-    return min(end, max(end - LAST_SILENCE, last_price_at + 2 * HOUR))
+    return min(end, max(end - LAST_SILENCE, last_price_at + NEAR))
 
 
 def payouts(

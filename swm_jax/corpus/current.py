@@ -3,7 +3,7 @@
 import math
 from datetime import date
 
-from swm_jax.corpus.closes import Close, close_day, known_prices, traded
+from swm_jax.corpus.closes import Close, close_day, known_prices, traded_in
 from swm_jax.corpus.selection import Selection, recent_closes
 from swm_jax.corpus.store import Corpus, Market
 from swm_jax.method.ranges import SLACK
@@ -24,8 +24,7 @@ def history_on(corpus: Corpus, market: Market, day: date) -> list[Close]:
 def latest_traded(corpus: Corpus, market: Market, now: float) -> tuple[int, float] | None:
     """Returns the time and the value of the last price or quote that was known at `now`."""
     known = dict(corpus.prices(market.market_id, now) + corpus.quotes(market.market_id, now))
-    in_time = (x for x in known.items() if x[0] <= (market.closed_at or math.inf))
-    return max(traded(in_time, market.platform).items(), default=None)
+    return max(traded_in(market, known.items()).items(), default=None)
 
 
 def current_history(corpus: Corpus, market: Market, now: float = math.inf) -> list[Close]:

@@ -224,9 +224,9 @@ class _InCorpus(Markets):
     def _transition(self, market_id: str, day: date, cutoff: Cutoff) -> Transition:
         settings = self._latest.model_copy(update={"news_cutoff": cutoff})
         market, chosen = self.by_id[market_id], self._days(market_id, settings)[day]
-        question = self._corpus.as_known_at(market, chosen.as_of).question
-        news = self._index.candidates(question, chosen.news, settings.max_news)
-        return transition_of(self._corpus, market, chosen, news, settings)
+        market = self._corpus.as_known_at(market, chosen.as_of)
+        news = self._index.candidates(market.question, chosen.news, settings.max_news)
+        return transition_of(market, chosen, news, settings)
 
     def state(self, market_id: str, day: date | None) -> State:
         market = self.by_id[market_id]
@@ -286,10 +286,7 @@ class _InFile(_InCorpus):
         if (stamp := self._stamp()) in (self._seen, ()):
             return self
         # An old file was upgraded as a copy in memory, which would not see the change.
-        is_live = (
-            stamp[0] == self._seen[0]
-            and self.corpus.db.execute("PRAGMA database_list").fetchone()[2]
-        )
+        is_live = stamp[0] == self._seen[0] and self.corpus.file
         # This changes in place, or whoever holds it would keep a replaced file open.
         self.__dict__ = vars(_InFile(self._file, (self.corpus, self._stack) if is_live else None))
         if not is_live:

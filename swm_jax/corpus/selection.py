@@ -13,8 +13,8 @@ from swm_jax.corpus.closes import (
     Close,
     after_last_gap,
     daily_closes,
-    known_prices,
     payouts,
+    traded_in,
     z_scores,
 )
 from swm_jax.corpus.store import GROWING, Corpus, Market, Window
@@ -94,8 +94,9 @@ def select_days(
     """
     if selection.days == "latest":
         return _latest(corpus, market, selection, left_out)
-    prices = known_prices(corpus, market)
-    if untraded := len(corpus.prices(market.market_id)) - len(prices):
+    stored = corpus.prices(market.market_id)
+    prices = traded_in(market, stored)
+    if untraded := len(stored) - len(prices):
         left_out["placeholders and payouts, which nobody traded at"] += untraded
     closes = daily_closes(prices.items(), selection.fill_days)
     # A sample of all days must hold the move to the payout, which is among the largest.
@@ -188,7 +189,8 @@ def _latest(
 ) -> list[SelectedDay]:
     """Returns the market's latest state as one day, or an empty list if it has none."""
     now = selection.now or int(time.time())
-    history = recent_closes(known_prices(corpus, market, now).items(), selection)
+    known = corpus.prices(market.market_id, now)
+    history = recent_closes(traded_in(market, known).items(), selection)
     if market.has_closed(now):
         left_out["markets that have closed"] += 1
     elif not history or now - history[-1].t > DAY + HOUR:
@@ -200,8 +202,7 @@ def _latest(
         start, end = window = _news(history, history[-1].t + DAY, selection)
         # If the market has no price after `now`, this is the real present, so its newest rules
         # apply.
-        is_past = corpus.prices(market.market_id, now) != corpus.prices(market.market_id)
-        as_of = now if is_past else math.inf
+        as_of = now if known != corpus.prices(market.market_id) else math.inf
         return [
             SelectedDay(
                 "latest", history, t, None, None, Window(start, min(end, now)), window, as_of

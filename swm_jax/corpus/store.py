@@ -164,6 +164,11 @@ class Corpus:
     def __init__(self, db: sqlite3.Connection) -> None:
         self.db = db
 
+    @property
+    def file(self) -> str:
+        """The file that is being read. It is empty for a corpus or a copy that is in memory."""
+        return self.db.execute("PRAGMA database_list").fetchone()[2]
+
     @contextmanager
     def transaction(self, write: bool = True) -> Iterator[None]:
         """Keeps all of the block's writes or none of them, and reads from a single snapshot."""
@@ -224,8 +229,8 @@ class Corpus:
 
     def add_prices(
         self, market_id: str, prices: Mapping[int, float], known_at: Mapping[int, int] | None = None
-    ) -> tuple[int, int]:
-        """Stores prices by their times, and returns the counts (new, changed).
+    ) -> int:
+        """Stores prices by their times, and returns how many of those times were new.
 
         A price with only a date may be from any time of that day, so `known_at` gives the day's end
         for it. But whatever we are given is known by now.
@@ -234,16 +239,14 @@ class Corpus:
         later = {t: max(t, min(end, now)) for t, end in (known_at or {}).items()}
         with self.transaction():
             old = dict(self.prices(market_id))
-            fresh = [t for t, p in prices.items() if old.get(t) != p]
-            rows = [(market_id, t, prices[t], later.get(t)) for t in fresh]
+            rows = [(market_id, t, p, later.get(t)) for t, p in prices.items() if old.get(t) != p]
             self.db.executemany("INSERT OR REPLACE INTO prices VALUES (?, ?, ?, ?)", rows)
             # Before version 4 no price had this time, so importing a file again supplies it.
             self.db.executemany(
                 "UPDATE prices SET known_at = ? WHERE market_id = ? AND t = ? AND known_at IS NULL",
                 ((end, market_id, t) for t, end in later.items() if t in old),
             )
-        changed = sum(t in old for t in fresh)
-        return len(fresh) - changed, changed
+        return len(prices.keys() - old.keys())
 
     def remove_prices(self, market_id: str, times: Iterable[int]) -> None:
         query = "DELETE FROM prices WHERE market_id = ? AND t = ?"

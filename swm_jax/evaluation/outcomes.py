@@ -6,12 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from swm_jax.corpus.closes import daily_closes, ended_at, known_prices, pays_from
+from swm_jax.corpus.closes import NEAR, daily_closes, ended_at, known_prices, pays_from
 from swm_jax.corpus.store import Corpus, Market
 from swm_jax.support.progress import Advance, no_progress
-from swm_jax.support.times import HOUR
 
-NEAR = 2 * HOUR  # A close this near to a target's time is its price, as clocks change in spring.
 # The move to a payout is among a market's largest, so scores may lack only this share of such rows.
 MAX_UNPAID = 0.001
 _FOUND = ["true_price", "latest_at", "latest_price", "priced_until", "ended_at", "pays_from"]

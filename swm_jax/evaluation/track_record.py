@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from swm_jax.corpus.closes import NEAR, close_day
 from swm_jax.corpus.store import Corpus
 from swm_jax.evaluation import uncertainty
 from swm_jax.evaluation.intervals import MIN_EVENTS, Estimate, as_json, figures
 from swm_jax.evaluation.outcomes import (
     MAX_UNPAID,
-    NEAR,
     is_in_doubt,
     outcomes_of,
     with_outcomes,
@@ -20,7 +20,7 @@ from swm_jax.evaluation.outcomes import (
 from swm_jax.evaluation.rows import bootstrap_of
 from swm_jax.inference.ledger import FORECASTER
 from swm_jax.support.progress import Advance, no_progress
-from swm_jax.support.times import DAY, HOUR
+from swm_jax.support.times import DAY
 
 KINDS = {
     "forward": "Issued before its target, from news no later than its price",
@@ -60,7 +60,9 @@ def track_record(
     names = ["kind", *FORECASTER, "horizon"]
     keys = rows[[*names, "market_id"]].fillna({"level": 0})
     # A later price can turn a nowcast into a second forward row. Only the first one counts.
-    repeated = keys.assign(close=(rows["t"] - HOUR) // DAY).duplicated().to_numpy()
+    repeated = (
+        keys.assign(close=rows["t"].astype("category").map(close_day)).duplicated().to_numpy()
+    )
     is_scored = ~repeated & rows[["true_delta", "pred_delta"]].notna().all(axis=1).to_numpy()
     is_unpaid, parts = ~repeated & rows["is_unpaid"].to_numpy(), []
     groups: dict[Any, Any] = keys.groupby(names, observed=True).indices

@@ -213,14 +213,15 @@ class Briefer:
     ) -> Transition:
         """Picks the news as a build does for a price at `due`, but only from before `end`."""
         window = Window(int(due) - NEWS_DAYS * DAY, int(end))
-        is_withheld = state.event_id in self.unsearched
-        news = self._candidates(state.question, window, BuildSettings().max_news)
+        news = []
+        if state.event_id not in self.unsearched:
+            news = self._candidates(state.question, window, BuildSettings().max_news)
         return Transition.model_validate(
             state.model_dump(
                 include={"market_id", "event_id", "question", "categories", "platform"}
             )
             | {"description": state.rules, "history": history, "target": target}
-            | {"news": [] if is_withheld else news}
+            | {"news": news}
         )
 
 

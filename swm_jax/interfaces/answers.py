@@ -217,7 +217,7 @@ class Answers:
 @contextmanager
 def _connected_again(corpus: Corpus) -> Iterator[Corpus]:
     """A search of the news writes to its connection's scratch tables, so each thread needs one."""
-    if file := corpus.db.execute("PRAGMA database_list").fetchone()[2]:
+    if file := corpus.file:
         with open_corpus(file, read_only=True) as own:
             yield own
         return

@@ -40,9 +40,8 @@ def connect(
         try:
             if not read_only:
                 _upgrade(db, mark, steps)
-                with suppress(
-                    sqlite3.OperationalError
-                ):  # It needs room, and nothing depends on it.
+                # Vacuuming needs room, and nothing depends on it.
+                with suppress(sqlite3.OperationalError):
                     db.execute("VACUUM")
                 return db
         except sqlite3.OperationalError as error:

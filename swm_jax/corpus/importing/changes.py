@@ -59,7 +59,7 @@ def store_prices(corpus: Corpus, series: Series, table: Sheet, replace: bool) ->
         )
     corpus.remove_prices(market.market_id, rivals)
     table.replaced["prices"] += len(changed + rivals)
-    return corpus.add_prices(market.market_id, prices, series.known_at)[0]
+    return corpus.add_prices(market.market_id, prices, series.known_at)
 
 
 def _rivals(stored: dict[int, float], prices: dict[int, float]) -> list[int]:

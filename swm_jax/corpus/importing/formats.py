@@ -56,12 +56,11 @@ class Content(NamedTuple):
 
 
 def read_source(source: Source, options: ImportOptions) -> Content:
-    is_frame = isinstance(source, pd.DataFrame | pd.Series)
-    if not (is_frame or isinstance(source, str | PathLike)):
-        raise SwmError(f"Give a path, a DataFrame or a Series, not a {type(source).__name__}.")
     if isinstance(source, pd.DataFrame | pd.Series):
         with within_memory(table := Sheet(type(source).__name__, "", "iloc[{}]")):
             return _read_frame(table, source, options)
+    if not isinstance(source, str | PathLike):
+        raise SwmError(f"Give a path, a DataFrame or a Series, not a {type(source).__name__}.")
     with within_memory(table := Sheet(source)), located(source):
         return _read_file(table, options)
 

@@ -110,7 +110,7 @@ def collect_markets(
                 outcome.counts["markets with no prices, which the next run will try again"] += 1
                 continue
             with corpus.transaction():
-                outcome.counts["new prices"] += corpus.add_prices(identity, prices)[0]
+                outcome.counts["new prices"] += corpus.add_prices(identity, prices)
                 corpus.mark_collected(identity, now)
     if broken:
         raise SwmError(

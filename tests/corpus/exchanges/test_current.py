@@ -6,25 +6,11 @@ import pytest
 
 from swm_jax import read_state
 from swm_jax.corpus.closes import daily_closes
-from swm_jax.corpus.sources.gdelt import PATH as GDELT
 from swm_jax.inference.across import choose
 from tests.chat_server import weigher
 from tests.corpora import prices_in
-from tests.exchange_servers import Clock, ExchangeServer
 
 pytestmark = pytest.mark.parametrize("name", ["polymarket", "kalshi"])
-
-
-@pytest.fixture
-def clock(monkeypatch):
-    return Clock(monkeypatch, "2026-03-02T07:00")
-
-
-@pytest.fixture
-def web(clock):
-    with ExchangeServer() as server:
-        server.routes[GDELT] = {"articles": []}
-        yield server
 
 
 @pytest.fixture

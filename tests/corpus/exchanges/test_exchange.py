@@ -3,27 +3,13 @@
 import pytest
 
 from swm_jax.corpus.sources.exchange import last_part
-from swm_jax.corpus.sources.gdelt import PATH as GDELT
 from swm_jax.corpus.store import open_corpus
 from swm_jax.interfaces.cli.main import main
 from tests.chat_server import weigher
 from tests.corpora import fill, markets_in, prices_in
-from tests.exchange_servers import Clock, ExchangeServer
 
 BOTH = pytest.mark.parametrize("name", ["polymarket", "kalshi"])
 QUESTION = "Will the Ashholt ferry sail?"
-
-
-@pytest.fixture
-def clock(monkeypatch):
-    return Clock(monkeypatch, "2026-03-02T07:00")
-
-
-@pytest.fixture
-def web(clock):
-    with ExchangeServer() as server:
-        server.routes[GDELT] = {"articles": []}
-        yield server
 
 
 @pytest.fixture
