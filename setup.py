@@ -21,7 +21,17 @@ setup(
     # configs/ ships inside the package, so that `--config wm_8b` works from any folder.
     packages=[*find_packages(include=["swm_jax*"]), "swm_jax.configs"],
     package_dir={"swm_jax": "swm_jax", "swm_jax.configs": "configs"},
-    package_data={"swm_jax": ["py.typed", "**/*.jinja", "**/*.json", "**/*.css", "**/static/*"]},
+    package_data={
+        "swm_jax": [
+            "py.typed",
+            "**/*.jinja",
+            "**/*.json",
+            "**/*.css",
+            "**/*.safetensors",
+            "**/cases/*",
+            "**/static/*",
+        ]
+    },
     entry_points={"console_scripts": ["swm = swm_jax.__main__:main"]},
     install_requires=[
         "beautifulsoup4>=4.13.5",  # Earlier ones decode an empty file as "b''".
@@ -35,6 +45,7 @@ setup(
         "matplotlib>=3.10",
         "ml_collections>=1.1",
         "numpy>=2.0.2",
+        "onnx>=1.19",
         "onnxruntime>=1.22",
         "openpyxl>=3.1.5",
         "optax>=0.2.9",

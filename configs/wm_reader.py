@@ -5,15 +5,16 @@ python scripts/train.py --config configs/wm_reader.py --config.data.train=train.
 
 from ml_collections import ConfigDict
 
+from swm_jax.models.zero_shot.constants import BACKBONE
 from swm_jax.models.zero_shot.head import TEMPLATE
 from swm_jax.training import presets
 
 
 def get_config() -> ConfigDict:
-    config = presets.world_model("HuggingFaceTB/SmolLM2-1.7B-Instruct")
+    config = presets.world_model(BACKBONE)
     config.network.head = "reader"
     config.prompt.template = TEMPLATE
-    config.loss.top_k = 2  # Each item takes a CPU seconds to read, and the rest weigh little.
+    config.loss.top_k = 2  # Each item takes time to read, and the rest weigh little.
     config.export_dtype = "bfloat16"  # The backbone was published in bf16, and does not change.
     config.optimizer.learning_rate = 3e-2
     config.optimizer.head_multiplier = 1.0

@@ -68,14 +68,13 @@ def benchmark(
 
 
 def _timed(work: Callable[[], object], swm: Any) -> dict[str, float]:
-    reader, read = swm.world_model.reader, list[str]()
-    logits = type(reader)._logits
+    backbone, read = swm.world_model.reader.backbone, list[Any]()
 
-    def counted(texts: list[str]) -> Any:
-        read.extend(texts)
-        return logits(reader, texts)
+    def counted(prompts: list[Any]) -> Any:
+        read.extend(prompts)
+        return type(backbone).states(backbone, prompts)
 
-    reader._logits, began = counted, time.perf_counter()
+    backbone.states, began = counted, time.perf_counter()
     work()
     return {"Seconds": time.perf_counter() - began, "Headlines read": len(read)}
 

@@ -1,155 +1,123 @@
-"""Fits the constants that `zero-shot` ships with. This takes about half an hour on two cores.
+"""Fits the head and the constants that `zero-shot` ships with. This takes two cores half an hour.
 
-python scripts/fit_zero_shot.py DATA WHAT_IFS
+python scripts/fit_zero_shot.py [DATA]
 
-DATA is a folder with the labelled files train.jsonl and valid.jsonl. Each line of WHAT_IFS has a
-question, a price, and three headlines named up, down and irrelevant. Readings are cached, so the
-same command continues after an interruption.
+The head and the typed sizes are fitted on the cases in swm_jax/models/zero_shot/cases. With DATA, a
+folder with the labelled files train.jsonl and valid.jsonl, the sizes and weights of real news are
+fitted too. Readings are cached, so the same command continues after an interruption.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Annotated, Any
 
 import numpy as np
 import typer
 from scipy import optimize, special
 
 from swm_jax.interfaces.cli.runner import run
-from swm_jax.method.forecast import moved
-from swm_jax.method.metrics import interval_score
+from swm_jax.method.forecast import log_odds
 from swm_jax.method.posterior import posterior
 from swm_jax.models.settings import ModelSettings
-from swm_jax.models.zero_shot import screen
-from swm_jax.models.zero_shot.constants import (
-    FILE,
-    LEVEL,
-    Constants,
-    Line,
-    Scale,
-    Size,
-    Usual,
-)
-from swm_jax.models.zero_shot.model import for_a_second_look
-from swm_jax.models.zero_shot.reader import Reader
-from swm_jax.models.zero_shot.screen import load_embeddings
+from swm_jax.models.zero_shot import classifier, constants, screen
+from swm_jax.models.zero_shot.cases import Case, training_cases
+from swm_jax.models.zero_shot.model import ZeroShot, for_a_second_look
+from swm_jax.models.zero_shot.verdicts import LEVEL, Sizes, Verdict
 from swm_jax.support.files import sha256, write_json
 from swm_jax.support.times import day_of
-from zero_shot import cases
+from zero_shot.days import Caused, Day, caused_days, fitted_files, labelled_days
 
-# The second look is fitted on only this many of the latest days, because reading is slow and its
-# three coefficients need no more.
-SECOND_LOOK_DAYS = 500
+# This share of all days from May to October 2025 had a large move. Labelled records favour those.
+LARGE_SHARE = 0.027
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 
 @app.command(help=__doc__)
-def fit(
-    data: Path,
-    what_ifs: Path,
-    backbone: str = "HuggingFaceTB/SmolLM2-1.7B-Instruct",
-    out: Path = FILE,
-) -> None:
-    reader, embed = Reader(backbone, ModelSettings().open_cache()), load_embeddings()
-    days = cases.labelled_days(files := cases.fitted_files(data))
-    caused = cases.caused_days(days, reader)
-    scale = fit_scale(caused, cases.read_triples(what_ifs), reader)
+def fit(data: Annotated[Path | None, typer.Argument()] = None) -> None:
+    model, cases = ZeroShot.load(None, ModelSettings().open_cache()), training_cases()
+    days = labelled_days(fitted_files(data)) if data else []
+    states = model.reader.read([case.pair for case in cases])
+    classifier.Classifier.fit(states, cases).save(classifier.FILE)
+    fitted: dict[str, Any] = {"typed": typed_sizes(cases)}
+    if data:
+        fitted |= {"real": real_sizes(caused_days(days), model), **real_weights(days, model)}
+        fitted["last_day"] = day_of(days[-1].query.t)
+        fitted["data_sha256"] = list(map(sha256, fitted_files(data)))
+    write_json(constants.FILE, model.constants.model_copy(update=fitted).model_dump(mode="json"))
+    print(f"Fitted on {len(cases):,} cases and {len(days):,} real days: {constants.FILE.parent}")
+
+
+def typed_sizes(cases: Sequence[Case]) -> Sizes:
+    """Fits the step on the cases that move a price. Those that settle it go all of the way."""
+    moving = [case for case in cases if case.verdict in (Verdict.LOWER, Verdict.RAISE)]
+    before, after = np.array([(case.before, case.after) for case in moving]).T
+    sure = np.eye(len(Verdict))[[case.verdict for case in moving]]
+
+    def prices(x: Sequence[float]) -> np.ndarray:
+        return before + Sizes(x[0], x[1], 1, 0).effect(sure, before)
+
+    step, room = _best(lambda x: abs(prices(x) - after), 1, 0)
+    deviation = np.std(log_odds(after) - log_odds(prices([step, room])))
+    return Sizes(step, room, 1, round(deviation, 3))
+
+
+def real_sizes(days: Caused, model: ZeroShot) -> Sizes:
+    """Fits the sizes by absolute error, and then the deviation at which the ranges hold."""
+    chances = np.concatenate(model.verdicts(days.queries))
+    change = days.after - days.before
+    best = _best(lambda x: abs(Sizes(*x, 0).effect(chances, days.before) - change), 0.4, 0.1, 0.2)
+
+    def excess(deviation: float) -> float:
+        lower, upper = np.transpose([*map(Sizes(*best, deviation).range, chances, days.before)])
+        return np.mean((lower <= days.after) & (days.after <= upper)) - LEVEL
+
+    return Sizes(*best, round(optimize.bisect(excess, 0.01, 5, xtol=1e-3), 3))
+
+
+def real_weights(days: Sequence[Day], model: ZeroShot) -> dict[str, dict[str, float]]:
+    """Fits the screen, and then the items that it has read. The others keep their log-odds."""
+    embed = screen.load_embeddings()
     features = [screen.features(day.query, embed) for day in days]
-    coefficients = fit_softmax(days, features, [np.zeros(len(x)) for x in features])
-    screened = [x @ coefficients for x in features[-SECOND_LOOK_DAYS:]]
-    constants = Constants(
-        backbone=backbone,
-        last_day=day_of(days[-1].query.t),
-        data_sha256=list(map(sha256, files)),
-        scale=scale,
-        size=fit_size(caused, scale),
-        screen=dict(zip(screen.FEATURES, _rounded(coefficients), strict=True)),
-        second_look=_rounded(fit_second_look(days[-SECOND_LOOK_DAYS:], screened, scale, reader)),
-    )
-    write_json(out, constants.model_dump(mode="json"))
-    print(f"Fitted on {len(days)} days, {len(caused.before)} of them with a cause: {out}")
-
-
-def fit_scale(caused: cases.Caused, what_ifs: Sequence[cases.WhatIf], reader: Reader) -> Scale:
-    """Finds the centre of each of the reader's answers.
-
-    The direction is centred so that half of the real causes read as rises. The threshold for
-    "related" comes from the what-ifs, because only they say which headlines are irrelevant.
-    """
-    related = cases.read_headlines(what_ifs, reader).related
-    relevant = np.array([case.sign != 0 for case in what_ifs])
-    between = (np.median(related[relevant]) + np.median(related[~relevant])) / 2
-    _, yes, final_yes, final_no = (
-        Usual(*_rounded([np.median(x), x.std()])) for x in caused.reading
-    )
-    return Scale(related=round(between, 3), yes=yes.median, final_yes=final_yes, final_no=final_no)
-
-
-def fit_size(caused: cases.Caused, scale: Scale) -> Size:
-    """Fits the size of a move, and the width of its range.
-
-    The nudge is the typical move, so it is fitted by absolute error. That would ignore the rare,
-    large moves of days that settle a question, so their size is fitted by squared error.
-    """
-    score, finality = scale.score(caused.reading), scale.finality(caused.reading)
-
-    def best(loss: Callable[[np.ndarray], np.ndarray], *start: float) -> list[float]:
-        return _rounded(optimize.minimize(lambda x: loss(x).sum(), start, method="Nelder-Mead").x)
-
-    (nudge,) = best(lambda x: abs(x[0] * score - caused.shift), 0.5)
-    settling = best(lambda x: (np.exp(x[0] + x[1] * finality) * score - caused.shift) ** 2, -1, 0)
-
-    def size(half_width: Iterable[float]) -> Size:
-        return Size(nudge=nudge, settling=Line(*settling), half_width=Line(*half_width))
-
-    def range_scores(half_width: np.ndarray) -> np.ndarray:
-        lower, upper = moved(caused.before[:, None], size(half_width).ends(score, finality)).T
-        return interval_score(lower, upper, caused.after, LEVEL)
-
-    _, slope = best(range_scores, -0.5, 0.1)
-    # The best interval score does not cover exactly LEVEL of the days. So we keep only its slope,
-    # and take the width from a quantile of the errors.
-    errors = abs(caused.shift - size([0, 0]).shift(score, finality)) / np.exp(slope * finality)
-    return size(_rounded([np.log(np.quantile(errors, LEVEL)), slope]))
-
-
-def fit_second_look(
-    days: Sequence[cases.Day], screened: Sequence[np.ndarray], scale: Scale, reader: Reader
-) -> np.ndarray:
-    """Fits the weights of the items that are read. The others keep their screened log-odds."""
-    chosen = list(map(for_a_second_look, screened))
-    pairs = [
-        [(day.query.state.question, day.query.news[i]) for i in read]
-        for day, read in zip(days, chosen, strict=True)
-    ]
-    reader.read([pair for some in pairs for pair in some])  # One call fills the cache faster.
-    features, offsets = [], []
-    for logits, read, some in zip(screened, chosen, pairs, strict=True):
-        looked = scale.second_look(logits[read], reader.read(some))
-        features.append(np.zeros((len(logits), looked.shape[1])))
-        offsets.append(logits.copy())
-        features[-1][read], offsets[-1][read] = looked, 0
-    return fit_softmax(days, features, offsets)
+    first = fit_softmax(days, features, [np.zeros(len(x)) for x in features])
+    offsets = [x @ first for x in features]
+    chosen = list(map(for_a_second_look, offsets))
+    verdicts = model.verdicts([d.query.only(read) for d, read in zip(days, chosen, strict=True)])
+    features = [np.zeros((len(logits), len(screen.SECOND_LOOK))) for logits in offsets]
+    for x, logits, read, chances in zip(features, offsets, chosen, verdicts, strict=True):
+        x[read], logits[read] = screen.second_look(logits[read], chances), 0
+    second = fit_softmax(days, features, offsets)
+    return {
+        "screen": dict(zip(screen.FEATURES, first.tolist(), strict=True)),
+        "second_look": dict(zip(screen.SECOND_LOOK, second.tolist(), strict=True)),
+    }
 
 
 def fit_softmax(
-    days: Sequence[cases.Day], features: Sequence[np.ndarray], offsets: Sequence[np.ndarray]
+    days: Sequence[Day], features: Sequence[np.ndarray], offsets: Sequence[np.ndarray]
 ) -> np.ndarray:
-    """Finds the coefficients that minimise the attributor's loss, KL(π‖q). Null's logit is 0."""
-    posteriors = [posterior(day.scores.tolist()) for day in days]
+    """Finds the coefficients that minimise the attributor's loss, KL(π‖q). Null's logit is 0.
+
+    Nobody knows in advance which days will move, so each kind counts as often as it really occurs.
+    """
+    share = np.mean([day.is_large for day in days])
+    counts = {True: LARGE_SHARE / share, False: (1 - LARGE_SHARE) / (1 - share)}
+    posteriors = [counts[day.is_large] * posterior(day.scores.tolist()) for day in days]
 
     def loss(coefficients: np.ndarray) -> tuple[float, np.ndarray]:
         total, gradient = 0.0, np.zeros_like(coefficients)
         for pi, x, offset in zip(posteriors, features, offsets, strict=True):
             log_q = special.log_softmax(np.append(x @ coefficients + offset, 0))
-            total, gradient = total - pi @ log_q, gradient + (np.exp(log_q) - pi)[:-1] @ x
+            total -= pi @ log_q
+            gradient += (pi.sum() * np.exp(log_q) - pi)[:-1] @ x
         return total, gradient
 
-    return optimize.minimize(loss, np.zeros(features[0].shape[1]), jac=True).x
+    return optimize.minimize(loss, np.zeros(features[0].shape[1]), jac=True).x.round(3)
 
 
-def _rounded(values: Sequence[float] | np.ndarray) -> list[float]:
-    return np.round(values, 3).tolist()
+def _best(errors: Callable[[Any], np.ndarray], *start: float) -> list[float]:
+    found = optimize.minimize(lambda x: errors(x).sum(), start, method="Nelder-Mead")
+    return found.x.round(3).tolist()
 
 
 if __name__ == "__main__":

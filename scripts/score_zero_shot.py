@@ -1,9 +1,9 @@
 """Scores `zero-shot` on invented what-ifs and on real days. Readings are cached.
 
-python scripts/score_zero_shot.py DATA WHAT_IFS [--held-out] [--ordinary RECORDS]
+python scripts/score_zero_shot.py [--cases FILE]... [--data DATA [--test]] [--ordinary RECORDS]
 
-DATA and WHAT_IFS are as for fit_zero_shot.py. Without --held-out, only they are scored, so use that
-while you change the model. With it, so are DATA/test.jsonl and zero_shot/invented_what_ifs.jsonl.
+Each FILE is in the format of the training cases. DATA is as for fit_zero_shot.py. Its test.jsonl is
+scored only with --test, so leave that out while you change the model.
 """
 
 import random
@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import typer
-from scipy import stats
+from scipy import optimize, stats
 
 from swm_jax import NewsPolicy, SocialWorldModel, State, Transition, read_transitions
 from swm_jax.evaluation.comparison import Method
@@ -23,78 +23,93 @@ from swm_jax.inference.predictions import PRIOR_METHOD, prediction_row
 from swm_jax.interfaces.cli.runner import run
 from swm_jax.interfaces.cli.score_tables import print_scores
 from swm_jax.method.candidates import Cutoff
-from swm_jax.method.forecast import moved
+from swm_jax.method.forecast import log_odds, moved
 from swm_jax.method.metrics import interval_score
 from swm_jax.models.settings import ModelSettings
-from swm_jax.models.zero_shot.constants import LEVEL
+from swm_jax.models.zero_shot.cases import Case, read_cases
 from swm_jax.models.zero_shot.model import ZeroShot
-from swm_jax.support.jsonl import read_jsonl
-from zero_shot import cases
+from swm_jax.models.zero_shot.verdicts import LEVEL
+from zero_shot.days import Caused, caused_days, fitted_files, labelled_days
 
-HELD_OUT = Path(cases.__file__).with_name("invented_what_ifs.jsonl")
-ORDINARY_DAYS = 200
+ORDINARY_DAYS = 2000
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 
 @app.command(help=__doc__)
-def score(data: Path, what_ifs: Path, held_out: bool = False, ordinary: Path | None = None) -> None:
+def score(
+    cases: list[Path] | None = None,
+    data: Path | None = None,
+    test: bool = False,
+    ordinary: Path | None = None,
+) -> None:
+    what_ifs = {file.name: read_cases(file) for file in cases or ()}
     model = ZeroShot.load(None, ModelSettings().open_cache())
     swm = SocialWorldModel(model, model)
     swm.quiet = True
-    print_what_ifs(what_ifs.name, swm, model, cases.read_triples(what_ifs))
-    fitted = cases.caused_days(cases.labelled_days(cases.fitted_files(data)), model.reader)
-    print_caused("Train and valid", model, fitted, fitted)
-    if held_out:
-        print_what_ifs("Held out", swm, model, [x for _, x in read_jsonl(HELD_OUT, cases.WhatIf)])
-        file = data / "test.jsonl"
-        tested = cases.caused_days(cases.labelled_days([file]), model.reader)
-        print_caused("Test", model, tested, fitted)
-        test = list(read_transitions(file))
-        print_forecasts("The nowcast", swm, test, "target")
-        print_forecasts("Shuffled news", swm, shuffle_news(test), "target")
-        print_forecasts("News up to the last price", swm, test, "last-price")
+    for name, some in what_ifs.items():
+        model.reader.read([case.pair for case in some])  # This is faster than one by one.
+        print_what_ifs(name, swm, some)
+    if data:
+        fitted = caused_days(labelled_days(fitted_files(data)))
+        print_caused("Train and valid", model, fitted, fitted)
+    if data and test:
+        print_caused("Test", model, caused_days(labelled_days([data / "test.jsonl"])), fitted)
+        days = list(read_transitions(data / "test.jsonl"))
+        print_forecasts("The nowcast", swm, days, "target")
+        print_forecasts("Shuffled news", swm, shuffle_news(days), "target")
+        print_forecasts("News up to the last price", swm, days, "last-price")
     if ordinary:
-        sample = random.Random(0).sample(list(read_transitions(ordinary)), ORDINARY_DAYS)
+        days = list(read_transitions(ordinary))
+        sample = random.Random(0).sample(days, min(ORDINARY_DAYS, len(days)))
         print_forecasts("Ordinary days", swm, sample, "target")
 
 
-def print_what_ifs(
-    title: str, swm: SocialWorldModel, model: ZeroShot, what_ifs: Sequence[cases.WhatIf]
-) -> None:
-    cases.read_headlines(what_ifs, model.reader)  # Faster than one by one.
-    answers = [swm.simulate(State.daily(x.question, [x.price]), x.news)[0] for x in what_ifs]
-    kind, sign, price = (
-        np.array([getattr(x, k) for x in what_ifs]) for k in ("kind", "sign", "price")
+def print_what_ifs(title: str, swm: SocialWorldModel, cases: Sequence[Case]) -> None:
+    answers = [swm.simulate(State.daily(x.question, [x.before]), x.headline)[0] for x in cases]
+    kind = np.array([case.kind for case in cases])
+    before, after = np.array([(case.before, case.after) for case in cases]).T
+    ours, theirs = np.array([x.expected_price for x in answers]) - before, after - before
+    moves, right = abs(theirs) > 0.02 - 1e-9, np.sign(ours) == np.sign(theirs)
+    settles, is_quiet = np.isin(kind, ["yes", "no"]), np.isin(kind, ["decoy", "same", "off"])
+    shares = {
+        "right sign": right[moves],
+        "for rivals": right[moves & (kind == "rival")],
+        "for indirect causes": right[moves & (kind == "indirect")],
+        "settling headlines that go over half of the way": (ours * theirs > theirs**2 / 2)[settles],
+        "idle headlines that stay within 3 points": abs(ours[is_quiet]) <= 0.03,
+    }
+    error = Bootstrap(theirs, [x.question for x in cases]).ratio(abs(ours - theirs), abs(theirs))
+    print(f"{title}: {len(cases)} cases, with {_text(error)} of no change's error")
+    for name, hits in shares.items():
+        print(f"  {name}: {hits.sum()} of {len(hits)}", flush=True)
+
+
+def print_caused(title: str, model: ZeroShot, days: Caused, fitted: Caused) -> None:
+    """The rule that reads no text is a + b × price, and its range has one width in log-odds."""
+    change, usual = days.after - days.before, fitted.after - fitted.before
+    line = optimize.minimize(
+        lambda x: np.sum((np.polyval(x, fitted.before) - usual) ** 2), [0, 0]
+    ).x
+    effects = np.concatenate(model.effects(days.queries)), np.polyval(line, days.before)
+    width = np.quantile(abs(log_odds(fitted.after) - log_odds(fitted.before)), LEVEL)
+    ranges = (
+        np.concatenate([*map(model.ranges, days.queries)]),
+        moved(days.before[:, None], np.array([-width, width])),
     )
-    effect, weight = np.array([[x.effect, x.weight] for x in answers]).T
-    right = np.sign(effect) == sign
-    closed = effect * sign / np.where(sign > 0, 1 - price, price)
-    groups = {name: kind == name for name in dict.fromkeys(kind)} | {"all relevant": sign != 0}
-    print(f"{title}: the mean of each kind")
-    for name, of in groups.items():
-        line = f"  {name}: n {of.sum()}, weight {weight[of].mean():.3f}"
-        line += f", size of the expected move {abs(weight * effect)[of].mean():.4f}"
-        if sign[of].all():
-            line += f", right sign {right[of].mean():.3f}, distance closed {closed[of].mean():.3f}"
-            line += f" (over half in {np.sum(closed[of] > 0.5)})"
-        print(line, flush=True)
-
-
-def print_caused(title: str, model: ZeroShot, days: cases.Caused, fitted: cases.Caused) -> None:
-    scale, size = model.constants.scale, model.constants.size
-    score, rose = scale.score(days.reading), days.after > days.before
-    auc = stats.mannwhitneyu(score[rose], score[~rose]).statistic / rose.sum() / (~rose).sum()
-    print(f"{title}: {len(score)} days with a cause. AUC of the score for the sign {auc:.3f}")
-    blind = np.quantile(abs(fitted.shift), LEVEL) * np.array([-1, 1])
-    ranges = {"range": size.ends(score, scale.finality(days.reading)), "with no headline": blind}
-    bootstrap, ones, scores = Bootstrap(days.shift, days.events), np.ones(len(score)), []
-    for name, shifts in ranges.items():
-        lower, upper = moved(days.before[:, None], shifts).T
-        covered = bootstrap.ratio((lower <= days.after) & (days.after <= upper), ones)
-        scores.append(interval_score(lower, upper, days.after, LEVEL))
-        print(f"  {name}: coverage {_text(covered)}, interval score {scores[-1].mean():.3f}")
-    print(f"  difference in that score: {_text(bootstrap.ratio(scores[0] - scores[1], ones))}")
+    bootstrap, ones, rose = Bootstrap(change, days.events), np.ones(len(change)), change > 0
+    print(f"{title}: {len(change)} days with a cause")
+    for name, effect, ends in zip(("zero-shot", "no text"), effects, ranges, strict=True):
+        auc = stats.mannwhitneyu(effect[rose], effect[~rose]).statistic / rose.sum() / sum(~rose)
+        mase, (lower, upper) = bootstrap.ratio(abs(effect - change), abs(change)), ends.T
+        held = bootstrap.ratio((lower <= days.after) & (days.after <= upper), ones)
+        print(
+            f"  {name}: AUC {auc:.3f}, MASE {_text(mase)}, correlation "
+            f"{np.corrcoef(effect, change)[0, 1]:.3f}, range held {_text(held)}, interval score "
+            f"{interval_score(lower, upper, days.after, LEVEL).mean():.3f}"
+        )
+    gain = bootstrap.ratio(abs(effects[1] - change) - abs(effects[0] - change), abs(change))
+    print(f"  reading lowers MASE by {_text(gain)}", flush=True)
 
 
 def print_forecasts(

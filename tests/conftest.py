@@ -38,7 +38,15 @@ from swm_jax.interfaces.cli.main import main  # noqa: E402
 from swm_jax.training.loop import train  # noqa: E402
 from tests.chat_server import ChatServer  # noqa: E402
 from tests.corpora import word_counts  # noqa: E402
-from tests.helpers import edit_json, every_day, save_backbone, scored, tiny_config, write_lines  # noqa: E402
+from tests.helpers import (  # noqa: E402
+    edit_json,
+    every_day,
+    save_backbone,
+    save_language_model,
+    scored,
+    tiny_config,
+    write_lines,
+)
 from tests.web_server import Response, WebServer  # noqa: E402
 
 
@@ -163,6 +171,15 @@ def past_days(tmp_path_factory):
         for row in every_day(5, 34)
     ]
     return write_lines(tmp_path_factory.mktemp("past") / "days.jsonl", *rows)
+
+
+@pytest.fixture(scope="session")
+def language_model(tmp_path_factory):
+    """A backbone for `zero-shot`. From now on, a head is fitted on only a few cases."""
+    save_language_model(folder := tmp_path_factory.mktemp("language_model"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("swm_jax.models.zero_shot.classifier.MOST_CASES", 40)
+        yield folder
 
 
 @pytest.fixture

@@ -16,6 +16,7 @@ from swm_jax.corpus.invented_world import TOPICS, UNRELATED
 from swm_jax.method.types import Transition
 from swm_jax.models.qwen.network import in_head, in_lora, merge_weights, split_weights
 from swm_jax.models.qwen.prompts import TEMPLATES
+from swm_jax.models.zero_shot.reader import PREAMBLE
 from swm_jax.support.times import iso_time
 from swm_jax.training.config_files import load_config
 
@@ -124,6 +125,8 @@ def save_backbone(folder, family, shard="1GB", dtype=torch.float32, text=(), **s
         "num_key_value_heads": 2,
         "rope_parameters": {"rope_type": "default", "rope_theta": 5e5},
     }
+    if family == "smollm3":  # Its own special tokens lie beyond this vocabulary.
+        shape |= dict.fromkeys(["pad_token_id", "bos_token_id", "eos_token_id"])
     if family != "qwen2":
         shape["head_dim"] = 16  # Not hidden_size / heads.
     config = transformers.AutoConfig.for_model(family, **shape | settings)
@@ -134,6 +137,12 @@ def save_backbone(folder, family, shard="1GB", dtype=torch.float32, text=(), **s
     model.to(dtype).save_pretrained(folder, max_shard_size=shard)
     save_tokenizer(folder, text)
     return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+
+
+def save_language_model(folder, **settings):
+    """Saves a tiny SmolLM3 for the reader, with a tokenizer that knows the reader's words."""
+    own = {"num_hidden_layers": 5, "no_rope_layer_interval": 2, "text": [PREAMBLE] * 3}
+    save_backbone(folder, "smollm3", dtype=torch.bfloat16, **own | settings)
 
 
 def with_random_head(network):

@@ -17,7 +17,7 @@ from benchmarking.sides import Setup, Workload
 from swm_jax.corpus.records import read_transitions
 from swm_jax.models.qwen.folder import ModelFolder
 from swm_jax.models.qwen.tokens import load_tokenizer
-from swm_jax.models.zero_shot.constants import Constants
+from swm_jax.models.zero_shot import constants
 from swm_jax.support.errors import SwmError
 from swm_jax.support.hub import local_folder
 from swm_jax.training.config_files import load_config
@@ -105,7 +105,7 @@ def benchmark(
         tasks = [name for name in tasks if name not in readers.CALLS]
     if llama_cpp and not (find_spec("llama_cpp") and find_spec("gguf")):
         raise SwmError("Run pip install llama-cpp-python gguf.", field="--llama-cpp")
-    reader, backbone = backbone or Constants.shipped().backbone, backbone or BACKBONE
+    reader, backbone = backbone or constants.BACKBONE, backbone or BACKBONE
     given = (transitions, batch_size, peer_batch_tokens)
     per_round, per_step, per_batch = (a or b for a, b in zip(given, SIZES[platform], strict=True))
     remat = platform == "gpu" if remat is None else remat
@@ -138,10 +138,11 @@ def benchmark(
         for name in (name for name in tasks if name in readers.CALLS):
             drawn = sample.shuffled(everything, None, seed)
             setup, check, timed = readers.reading_plan(name, reader, drawn, rounds)
-            readers.CompactReader(setup).run(check)  # This prepares and stores the int8 weights.
+            readers.Int8Reader(setup).run(check)  # This prepares and stores the int8 weights.
             if llama_cpp:
+                depth = setup.config["network"]["layers"]
                 setup.config["gguf"] = gguf = gguf or {
-                    kind: weights.write_gguf(ModelFolder(reader), kind, Path(scratch, kind))
+                    kind: weights.write_gguf(ModelFolder(reader), depth, kind, Path(scratch, kind))
                     for kind in ("F16", "Q8_0")
                 }
             plans.append((setup, check, timed))

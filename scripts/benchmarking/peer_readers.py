@@ -1,10 +1,11 @@
-"""The peers of `zero-shot`: transformers in fp32, and llama.cpp.
+"""The peers of `zero-shot`: transformers in its fastest type, and llama.cpp.
 
-Both keep the worked examples' keys and values. Like us, they read a headline's four prompts in one
-pass, with what those share computed once. Unlike us, they also put several headlines in a pass.
+Like us, both compute only the reader's layers, keep the worked examples' keys and values, and put
+several headlines in a pass, with what those share computed once.
 """
 
 import os
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,21 +14,21 @@ import numpy as np
 from benchmarking.sides import Round, Setup, Tokenised
 from swm_jax.models.qwen.packing import Assignment, Rows, Work, fill
 
-HEADLINES_IN_A_PASS = 8  # That is about 500 tokens, beyond which neither peer gains.
+HEADLINES_IN_A_PASS = 10  # That is about 400 tokens, beyond which neither peer gains.
 
 
 class _Peer:
     def __init__(self, setup: Setup) -> None:
-        self.examples, self.given = setup.new_weights["examples"], setup.new_weights
+        self.examples = setup.new_weights["examples"]
 
     def prepare(self, rounds: list[Round]) -> dict[str, float]:
         return {}
 
     def run(self, round: Round) -> tuple[np.ndarray, Work]:
-        logits = [self.logits(row) for call in round for row in self._rows(call)]
-        return np.concatenate(logits), Work(prompts=sum(map(len, round)))
+        states = [self.states(row) for call in round for row in self._rows(call)]
+        return np.concatenate(states), Work(prompts=sum(map(len, round)))
 
-    def logits(self, row: Rows) -> np.ndarray:
+    def states(self, row: Rows) -> np.ndarray:
         raise NotImplementedError
 
     def peak_flops(self) -> float:
@@ -57,13 +58,19 @@ class TransformersReader(_Peer):
         transformers.logging.disable_progress_bar()
         torch.set_grad_enabled(False)
         self.tensor = torch.as_tensor
+        config = transformers.AutoConfig.from_pretrained(setup.folder)
+        config.num_hidden_layers = depth = setup.config["network"]["layers"]
+        if getattr(config, "layer_types", None):
+            config.layer_types = config.layer_types[:depth]
+        transformers.logging.set_verbosity_error()  # It would list the layers that are left out.
         self.model: Any = transformers.AutoModel.from_pretrained(
-            setup.folder, dtype=torch.float32, attn_implementation="sdpa"
+            setup.folder, config=config, dtype=_fastest_dtype(), attn_implementation="sdpa"
         )
+        self.model.norm.weight.fill_(1)
         self.cache: Any = transformers.DynamicCache()
         self.model(self.tensor(self.examples[None]).long(), cache=self.cache)
 
-    def logits(self, row: Rows) -> np.ndarray:
+    def states(self, row: Rows) -> np.ndarray:
         index = np.arange(len(row.end))
         own = (index <= index[:, None]) & (index[:, None] < row.end)
         mask = np.hstack([np.ones((len(index), len(self.examples)), bool), own])
@@ -74,14 +81,27 @@ class TransformersReader(_Peer):
             cache=self.cache,
         ).last_hidden_state
         self.cache.crop(-len(index))
-        return states[0].numpy()[row.readout] @ self.given["rows"].T
+        return states[0].float().numpy()[row.readout]
+
+
+def _fastest_dtype() -> Any:
+    """bf16 is about twice as fast as fp32 on some processors, and far slower on others."""
+    import torch
+
+    def seconds(dtype: torch.dtype) -> float:
+        x, weight = torch.ones((64, 2048), dtype=dtype), torch.ones((4096, 2048), dtype=dtype)
+        began = time.perf_counter()
+        torch.nn.functional.linear(x, weight)
+        return time.perf_counter() - began
+
+    return min([torch.float32, torch.bfloat16], key=lambda x: min(map(seconds, [x] * 10)))
 
 
 class LlamaCppReader(_Peer):
     """This uses llama.cpp's C interface, in which a token may belong to several sequences."""
 
     KIND = "F16"
-    SEQUENCES = 4 * HEADLINES_IN_A_PASS
+    SEQUENCES = HEADLINES_IN_A_PASS
 
     def __init__(self, setup: Setup) -> None:
         import llama_cpp
@@ -94,6 +114,8 @@ class LlamaCppReader(_Peer):
         settings = llama_cpp.llama_context_default_params()
         settings.n_ctx, settings.n_seq_max, settings.kv_unified = 2048, self.SEQUENCES, True
         settings.n_threads = settings.n_threads_batch = os.cpu_count()
+        settings.embeddings, settings.pooling_type = True, llama_cpp.LLAMA_POOLING_TYPE_NONE
+        self.size = llama_cpp.llama_model_n_embd(model)
         self.context = llama_cpp.llama_init_from_model(model, settings)
         self.batch = llama_cpp.llama_batch_init(2048, 0, self.SEQUENCES)
         index = np.arange(len(self.examples))
@@ -102,12 +124,12 @@ class LlamaCppReader(_Peer):
         for sequence in range(1, self.SEQUENCES):
             llama_cpp.llama_memory_seq_cp(self.memory, 0, sequence, -1, -1)
 
-    def logits(self, row: Rows) -> np.ndarray:
+    def states(self, row: Rows) -> np.ndarray:
         self._decode(row)
-        every = (self.llama.llama_get_logits_ith(self.context, int(i)) for i in row.readout)
-        logits = np.array([[each[word] for word in self.given["words"]] for each in every])
+        every = (self.llama.llama_get_embeddings_ith(self.context, int(i)) for i in row.readout)
+        states = np.array([each[: self.size] for each in every])
         self.llama.llama_memory_seq_rm(self.memory, -1, len(self.examples), -1)
-        return logits
+        return states
 
     def _decode(self, row: Rows) -> None:
         batch = self.batch

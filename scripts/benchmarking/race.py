@@ -27,7 +27,7 @@ FORECASTERS = {
 }
 TRAINERS = {OURS: "ours:PackedTrainer", PAIRS: "peers:PairTrainer"}
 EXAMPLES = "cached examples"
-READERS = {OURS: "readers:CompactReader", EXAMPLES: "peer_readers:TransformersReader"}
+READERS = {OURS: "readers:Int8Reader", EXAMPLES: "peer_readers:TransformersReader"}
 LLAMA_CPP = {
     "llama.cpp F16": "peer_readers:LlamaCppReader",
     "llama.cpp Q8_0": "peer_readers:LlamaCppQ8Reader",

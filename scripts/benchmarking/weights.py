@@ -44,14 +44,14 @@ def new_weights(arch: Architecture, lora_rank: int, seed: int) -> dict[str, np.n
     return {name: values.astype(np.float32) for name, values in weights.items()}
 
 
-def write_gguf(folder: ModelFolder, kind: str, out: Path) -> str:
-    """Writes a Llama model as llama.cpp reads it, in "F16" or "Q8_0", without its tokenizer."""
+def write_gguf(folder: ModelFolder, depth: int, kind: str, out: Path) -> str:
+    """Writes a model's first layers for llama.cpp, in "F16" or "Q8_0", without its tokenizer."""
     import gguf
 
-    arch = folder.architecture
-    if arch.model_type != "llama" or arch.rope_parameters.rope_type != "default":
-        raise SwmError("We convert only a plain Llama model, such as SmolLM2.", field="--llama-cpp")
-    writer = gguf.GGUFWriter(out, "llama")
+    arch, tensors = folder.architecture.first_layers(depth), folder.first_tensors(depth)
+    if arch.model_type not in ("llama", "smollm3") or arch.rope_parameters.rope_type != "default":
+        raise SwmError("We convert only SmolLM3 or a plain Llama model.", field="--llama-cpp")
+    writer = gguf.GGUFWriter(out, arch.model_type)
     writer.add_tokenizer_model("no_vocab")
     writer.add_vocab_size(arch.vocab_size)
     writer.add_context_length(8192)
@@ -63,8 +63,9 @@ def write_gguf(folder: ModelFolder, kind: str, out: Path) -> str:
     writer.add_layer_norm_rms_eps(arch.rms_norm_eps)
     writer.add_rope_freq_base(arch.rope_parameters.rope_theta)
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, arch.num_hidden_layers)
-    for name in folder.tensors.names:
-        values = folder.tensors.read(name).astype(np.float32)
+    writer.add_tensor("output_norm.weight", np.ones(arch.hidden_size, np.float32))
+    for name in tensors.names:
+        values = tensors.read(name).astype(np.float32)
         if name.endswith(("q_proj.weight", "k_proj.weight")):  # It rotates neighbouring features.
             halves = values.reshape(-1, 2, arch.head_dim // 2, arch.hidden_size)
             values = halves.swapaxes(1, 2).reshape(values.shape)

@@ -38,7 +38,7 @@ class TrackRecord(dict[str, Any]):
 
     def to_frame(self) -> pd.DataFrame:
         """Returns a row for each figure of each kind of row, model and horizon."""
-        keys = ["kind", "model", "method", "ranges", "level", "horizon"]
+        keys = ["kind", "model", "model_id", "method", "ranges", "level", "horizon"]
         rows = [
             {key: part[key] for key in keys} | figure
             for part in self["parts"]

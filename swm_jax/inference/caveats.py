@@ -24,6 +24,10 @@ UNLEARNED = (
 )
 LATER_CALIBRATION = "The calibration is left out, as it was fitted on later prices."
 LATER_RANGES = "The ranges are the plain band's, as yours were fitted on later prices."
+OTHER_READER = (
+    "The calibration was fitted for other models, such as an earlier zero-shot, so only its ranges "
+    "are used. Run `swm calibrate` again to renew the rest."
+)
 WITHHELD = (
     "The calibration learned only from days with large moves, so it is withheld on an ordinary day "
     "like this, and the range comes from prices alone. Calibrating on ordinary days mends that."

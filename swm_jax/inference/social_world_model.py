@@ -44,7 +44,7 @@ from swm_jax.method.simulations import (
 from swm_jax.method.types import Query, State, Transition
 from swm_jax.models.calibration.calibration import DEFAULT_LEVEL, Calibration, read_calibration
 from swm_jax.models.dynamics.plain import PlainBand
-from swm_jax.models.loading import Named, load_models, resolve
+from swm_jax.models.loading import ZERO_SHOT, Named, load_models, resolve
 from swm_jax.models.settings import ModelSettings
 from swm_jax.support.cache import AnswerCache, cache_key
 from swm_jax.support.errors import Location, SwmError, expected
@@ -82,7 +82,7 @@ class SocialWorldModel:
         self._in_turn: Callable[..., Any] = lambda work, *args: work(*args)
         self._batch: int | None = None
         if calibration:
-            calibration.check_models(self.identities)
+            self._check_calibration(calibration)
 
     @classmethod
     def load(
@@ -119,6 +119,15 @@ class SocialWorldModel:
         for kind, known in swm.abouts.items():
             swm.abouts[kind] = replace(known, released=known.released or settings.released)
         return swm
+
+    def _check_calibration(self, calibration: Calibration) -> None:
+        """`zero-shot` changes with our releases, but dynamics know no model, so they stay good."""
+        others = calibration.other_models(self.identities)
+        are_readers = all(self.abouts[x].name.partition(":")[0] == ZERO_SHOT for x in others)
+        if not (others and are_readers and calibration.dynamics):
+            return calibration.check_models(self.identities)
+        self.calibration, known = None, self.abouts[others[0]]
+        self.abouts[others[0]] = replace(known, notes=(*known.notes, caveats.OTHER_READER))
 
     @property
     def identities(self) -> dict[str, str]:
@@ -474,16 +483,15 @@ class SocialWorldModel:
             if self.invented:
                 caveats.check_invented_market(state.question)
         notes = caveats.of_models(self.abouts.values()) + left_out
-        notes += self.calibration.misfits(level) if self.calibration else []
-        notes += caveats.of_what_ifs(self.calibration, point)
+        calibration = None if self.abouts["world_model"].two_sizes else self.calibration
+        notes += calibration.misfits(level) if calibration else []
+        notes += caveats.of_what_ifs(calibration, point)
 
         def finish(query: Query, forecast: Forecast) -> Forecast:
             strange = caveats.of_strange_headlines(query) if self.invented else []
             # A day with a cause is like a jump, and a day with no news is an ordinary one.
             on_jumps = bool(query.news)
-            forecast, median = _calibrated(
-                self.calibration, query, forecast, point, level, on_jumps
-            )
+            forecast, median = _calibrated(calibration, query, forecast, point, level, on_jumps)
             if point == "median" and not forecast.outlook:
                 forecast = replace(forecast, raw_delta=median)
             forecast = forecast.noting(*strange, *notes)

@@ -56,7 +56,10 @@ def explain(transition: Transition, forecast: Forecast) -> Explanation:
     news.sort(key=lambda item: (-item.weight, item.title))
     fitting = sum(item.weight for item in news if item.fits)
     others = sum(item.weight for item in news if item.effect is not None and not item.fits)
-    explained = fitting > max(null, others)
+    # A model that gives ranges knows that a cause brings large moves, which no news seldom does.
+    is_ranged = moved and any(item.range for item in news)
+    rarity = min(1, transition.query.state.usual_move / abs(move)) if is_ranged else 1
+    explained = fitting > max(null * rarity, others)
     if explained:
         best = next(item for item in news if item.fits)
         verdict = f"News that fits the move has a weight of {fitting:.0%}, led by: {best.title}"

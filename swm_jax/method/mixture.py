@@ -27,7 +27,7 @@ from swm_jax.support.times import iso_time
 # A model gets this many queries at once. More would share more prefixes, but need more memory.
 CHUNK = 512
 # A slow model does not read an item whose odds against no news are below this.
-MIN_ODDS = 1 / 6
+MIN_ODDS = 1 / 30
 
 T = TypeVar("T")
 

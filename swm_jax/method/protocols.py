@@ -37,6 +37,7 @@ class About:
     data_sha256: Mapping[str, Sequence[str]] = field(default_factory=dict)
     invented: bool = False  # It learned from the demo's invented records.
     max_items: int | None = None  # A slow world model reads only a forecast's heaviest items.
+    two_sizes: bool = False  # It sizes supposed news apart, so real days cannot calibrate that.
     notes: tuple[str, ...] = ()  # Caveats that go with each of its answers.
 
 

@@ -250,7 +250,7 @@ def _query(state: State, headlines: Sequence[Headline]) -> Query:
         item.model_copy(update={"source": headline.source, "url": headline.url})
         for item, headline in zip(query.news, headlines, strict=True)
     )
-    return replace(query, news=tuple(news))
+    return replace(query, news=tuple(news), supposed=True)
 
 
 def _without_null(weights: np.ndarray) -> np.ndarray:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime
+from itertools import pairwise
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import (
@@ -199,6 +200,12 @@ class State(BaseModel, metaclass=_RaisingSwmError):
     def last(self) -> Price:
         return self.history[-1]
 
+    @property
+    def usual_move(self) -> float:
+        """The mean size of its changes. It counts one more of 0.02, so that it is never 0."""
+        moves = [abs(b.p - a.p) for a, b in pairwise(self.history[-16:])]
+        return (sum(moves) + 0.02) / (len(moves) + 1)
+
     def to_frame(self) -> "pd.DataFrame":
         """Returns the prices, indexed by their times in UTC."""
         rows = ({"time": timestamp(price.t), "price": price.p} for price in self.history)
@@ -232,6 +239,8 @@ class Query:
     state: State
     news: tuple[NewsItem, ...]
     t: float
+    # Supposed news, as in a what-if, is taken as true and new. Real news may be priced already.
+    supposed: bool = False
 
     @classmethod
     def of(cls, state: State, news: Any, t: float | date | str | None = None) -> Self:

@@ -7,6 +7,7 @@ from swm_jax.models.qwen.architecture import Architecture
 RELEASE_DATES = {
     **{f"Qwen/Qwen3-{size}": date(2025, 4, 29) for size in ("0.6B", "1.7B", "4B", "8B")},
     **{f"HuggingFaceTB/SmolLM2-{s}-Instruct": date(2024, 11, 1) for s in ("135M", "360M", "1.7B")},
+    "HuggingFaceTB/SmolLM3-3B": date(2025, 7, 8),
 }
 
 

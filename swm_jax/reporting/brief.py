@@ -1,5 +1,6 @@
 """The brief, and its forms as JSON, a frame, a table of comma-separated values and a page."""
 
+from collections import Counter
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -165,10 +166,12 @@ def verdict_on(market: MarketBrief) -> str:
 
 def record_table(record: dict[str, Any]) -> Table:
     ranges = {"coverage": "Ranges held", "interval_gain": "Gain over the plain band"}
-    keys = {"model": "Model", "method": "Method", "ranges": "Ranges", "level": "Level"}
+    keys = {"method": "Method", "ranges": "Ranges", "level": "Level"}
+    models = _model_names(record["parts"])
     varied = [key for key in keys if len({part[key] for part in record["parts"]}) > 1]
     rows = [
         {"Rows": part["kind"]}
+        | ({"Model": models[part["model_id"]]} if models else {})
         | {keys[key]: part[key] for key in varied}
         | {"Days ahead": part["horizon"], "n": part["n"], "MASE": Estimate.of(part, "mase")}
         | {t: Estimate.of(x, key) for key, t in ranges.items() if (x := part["uncertainty"])}
@@ -184,6 +187,15 @@ def record_table(record: dict[str, Any]) -> Table:
     return Table(
         "The track record, with 95% intervals", rows, notes, dict.fromkeys(ranges.values(), "z.0%")
     )
+
+
+def _model_names(parts: list[dict[str, Any]]) -> dict[str, str]:
+    """Tells the parts' models apart, by their ids. It is empty if that needs no column."""
+    names = {x["model_id"]: x["model"] + ", earlier" * x.get("earlier", False) for x in parts}
+    if len(names) == 1 and not parts[0].get("earlier"):
+        return {}
+    alike = Counter(names.values())
+    return {key: name + f" ({key})" * (alike[name] > 1) for key, name in names.items()}
 
 
 def moment(t: float) -> str:

@@ -22,7 +22,7 @@ from pydantic import (
 
 from swm_jax.method.candidates import Cutoff
 from swm_jax.models.qwen.prompts import Kind, PromptFormat
-from swm_jax.models.zero_shot.reader import ENDING
+from swm_jax.models.zero_shot.head import head_for
 from swm_jax.support.errors import SwmError
 from swm_jax.support.hub import local_file
 
@@ -179,12 +179,12 @@ class TrainConfig(Settings):
             "kind": self.kind != "world_model",
             "network.layers": self.network.layers,
             "network.lora_rank": self.network.lora_rank,
-            "prompt.template": not self.prompt.template.rstrip("\n").endswith(ENDING),
+            "prompt.template": not head_for(self.prompt.template),
         }
         for key in (key for key in faults if self.starts_as_reader and faults[key]):
             raise SwmError(
-                'The head "reader" is for a world model whose backbone is whole and frozen, and '
-                f"whose prompt ends in {ENDING!r}. Start from the config wm_reader.",
+                'The head "reader" is for a world model with the frozen layers of zero-shot, and '
+                "a prompt that begins and ends as its does. Start from the config wm_reader.",
                 field=key,
             )
         return self

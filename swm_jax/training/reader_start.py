@@ -2,12 +2,13 @@
 
 The backbone is frozen, so it reads each item once, and the steps use only its hidden states.
 
-Axes: N transitions, K outcomes, C cues, D hidden size.
+Axes: N transitions, K outcomes, D hidden size.
 """
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from itertools import chain
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -27,7 +28,6 @@ from swm_jax.models.qwen.folder import ModelFolder
 from swm_jax.models.qwen.network import Blueprint, Weights, in_head, merge_weights
 from swm_jax.models.qwen.packing import Layout
 from swm_jax.models.settings import ModelSettings
-from swm_jax.models.zero_shot.tuned import FrozenBackbone
 from swm_jax.support.errors import SwmError
 from swm_jax.training.config import TrainConfig
 from swm_jax.training.objectives import Course, make_objective
@@ -50,10 +50,9 @@ class ReaderLearner:
         self.mesh, self._config, self._course = mesh, config, course
         examples = [*chain(*(pool.examples for pool in course.pools)), *course.valid]
         prompts = {prompt.tobytes(): prompt for prompt in prompts_of(examples)}
+        kind: Any = blueprint.head
         with closing(ModelSettings().open_cache()) as cache:
-            states = FrozenBackbone(backbone, mesh, blueprint.dtype, cache).states(
-                [*prompts.values()]
-            )
+            states = kind.states(kind.reader(backbone, cache), [*prompts.values()])
         self._states, self._width = dict(zip(prompts, states, strict=True)), outcomes(examples)
 
         self._graph, self._shapes = blueprint.outline(mesh)
@@ -85,7 +84,7 @@ class ReaderLearner:
         self._states = {}
 
     def _arrays(self, examples: Sequence[Example]) -> tuple[np.ndarray, np.ndarray, Labels]:
-        """Returns the states [N, K, C, D], the last prices [N, 1] and the labels."""
+        """Returns the states [N, K, ..., D], the last prices [N, 1] and the labels."""
         labels = stack_labels(examples, (len(examples), self._width))
         known = np.array([self._states[prompt.tobytes()] for prompt in prompts_of(examples)])
         states = np.zeros(labels.prompted.shape + known.shape[1:], np.float32)

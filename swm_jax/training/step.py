@@ -5,9 +5,10 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -42,7 +43,8 @@ from swm_jax.models.qwen.own_head import named_head
 from swm_jax.models.qwen.packing import Layout, Rows
 from swm_jax.models.qwen.scoring import UNLIFTED, forward
 from swm_jax.models.qwen.sharding import compute_dtype, placed, shard_rows
-from swm_jax.models.zero_shot.head import ReaderHead, reader_weights
+from swm_jax.models.settings import ModelSettings
+from swm_jax.models.zero_shot.head import head_for
 from swm_jax.support.errors import SwmError
 from swm_jax.support.files import sha256
 from swm_jax.training.config import OptimizerConfig, TrainConfig
@@ -282,9 +284,11 @@ def make_blueprint(
     settings = config.network
     lora = Lora(settings.lora_rank, settings.lora_scale) if settings.lora_rank else None
     head = head or _head(config, backbone)
-    only_head = lora or config.starts_as_reader
+    only_head, layers = lora or config.starts_as_reader, settings.layers
+    if config.starts_as_reader:
+        layers = cast(Any, head).reader(backbone or ModelFolder(config.backbone), None).depth
     return Blueprint(
-        arch.first_layers(settings.layers),
+        arch.first_layers(layers),
         compute_dtype(settings.dtype),
         frozen="backbone"
         if only_head
@@ -307,10 +311,10 @@ def _head(config: TrainConfig, backbone: ModelFolder | None) -> Head:
     if config.starts_as_reader:
         if card and card.head != "reader":
             raise SwmError(
-                "A finished model has no vocabulary head to read with. Name a language model.",
+                "This finished model did not start as the reader. Name a language model.",
                 field="backbone",
             )
-        return ReaderHead
+        return cast(Head, head_for(config.prompt.template))
     file = config.own_files.get("head")
     if backbone and card:
         if file and not ("head" in card.code and card.code["head"].sha256 == sha256(file)):
@@ -331,7 +335,10 @@ def starting_weights(
     """Returns the weights that `shapes` names, as they are before the first step."""
     weights = backbone.read(blueprint, shapes, mesh, config.seed)
     if config.starts_as_reader and not backbone.card:
-        start = reader_weights(backbone)
+        head: Any = blueprint.head
+        with closing(ModelSettings().open_cache()) as cache:
+            own = head.start(head.reader(backbone, cache))
+        start = {f"score.{name}": weight.astype(np.float32) for name, weight in own.items()}
         weights |= {
             name: placed(start[name], shapes[name].sharding) for name in start.keys() & shapes
         }

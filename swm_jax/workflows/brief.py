@@ -159,12 +159,20 @@ class Morning:
     def record(
         self, swm: SocialWorldModel, ledger: Location, interrupt: Advance = no_progress
     ) -> TrackRecord:
-        """Only these models' rows count, and only as far as they were known at the time."""
-        now, own = self._snapshot.now, swm.origin(PRIOR_METHOD, "target", None).model_id
+        """Scores the rows that were known at the time, by these models or their earlier versions.
+
+        The earlier versions' parts come last, and count towards no total and no verdict.
+        """
+        now, own = self._snapshot.now, swm.origin(PRIOR_METHOD, "target", None)
         rows = read_ledger(ledger, interrupt)
-        is_own = (rows["model_id"] == own) & (rows["issued_at"] <= now)
-        rows = rows if is_own.all() else rows[is_own]
-        return track_record(rows, self._corpus, now, interrupt)
+        is_known, is_own = rows["issued_at"] <= now, rows["model_id"] == own.model_id
+        earlier = rows[is_known & ~is_own & (rows["model"] == own.model)]
+        rows = rows if (is_known & is_own).all() else rows[is_known & is_own]
+        record = track_record(rows, self._corpus, now, interrupt)
+        if len(earlier):
+            parts = track_record(earlier, self._corpus, now, interrupt)["parts"]
+            record["parts"] += [part | {"earlier": True} for part in parts]
+        return record
 
     def _moves(self, watchlist: Location | None) -> tuple[list[Move], list[Absent]]:
         snapshot, absent = self._snapshot, []

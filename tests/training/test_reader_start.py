@@ -5,29 +5,21 @@ import shutil
 
 import numpy as np
 import pytest
-import torch
+import transformers
 from safetensors.numpy import load_file
 
 from swm_jax import NewsItem, Query, SocialWorldModel, State, SwmError, read_transitions
 from swm_jax.method.posterior import credible_posterior
-from swm_jax.models.zero_shot import tuned
+from swm_jax.models.zero_shot.backbone import Backbone
 from swm_jax.models.zero_shot.constants import Constants
 from swm_jax.models.zero_shot.model import ZeroShot
-from swm_jax.models.zero_shot.reader import PREAMBLE, Reader
 from swm_jax.support.cache import AnswerCache
 from swm_jax.training.config_files import load_config
 from swm_jax.training.loop import train
 from swm_jax.training.reader_start import ReaderLearner
-from tests.helpers import ROOT, assert_close, read_lines, save_backbone, write_lines
+from tests.helpers import ROOT, assert_close, read_lines, write_lines
 
 CONFIG = ROOT / "configs" / "wm_reader.py"
-
-
-@pytest.fixture(scope="module")
-def language_model(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("language_model")
-    save_backbone(folder, "qwen3", dtype=torch.bfloat16, text=[PREAMBLE] * 3)
-    return folder
 
 
 def run(language_model, data, workdir, valid_change, **overrides):
@@ -60,15 +52,14 @@ def learned(tmp_path_factory, language_model, data):
 def read_already(learned, monkeypatch):
     """Later runs find every state in the first one's cache, and may not run the backbone."""
     monkeypatch.setenv("XDG_CACHE_HOME", str(learned.parents[1] / "cache"))
-    monkeypatch.delattr(tuned, "scored_batches")
+    monkeypatch.delattr(Backbone, "states")
 
 
 def card(model):
     return json.loads((model / "swm.json").read_text())
 
 
-def test_step_0_gives_the_effects_of_zero_shot(swm, learned, language_model, tmp_path, monkeypatch):
-    monkeypatch.setenv("SWM_READER", "exact")
+def test_step_0_gives_the_effects_of_zero_shot(swm, learned, language_model, tmp_path, offline):
     swm("export", learned.parent, "--step", 0, "--out", tmp_path / "start")
     news = [
         NewsItem(title=title, description=description, published_at="2026-01-01T00:00:00Z")
@@ -79,8 +70,8 @@ def test_step_0_gives_the_effects_of_zero_shot(swm, learned, language_model, tmp
         ]
     ]
     states = [State.daily("Will the\nbridge open?", [price]) for price in (0.4, 0.0, 0.97)]
-    queries = [Query(state=state, news=news, t=state.last.t + 86400) for state in states]
-    reader = ZeroShot(Reader(language_model, AnswerCache(None)), Constants.shipped())
+    queries = [Query(x, news, x.last.t + 86400, typed) for x in states for typed in (False, True)]
+    reader = ZeroShot.load(language_model, AnswerCache(None))
     ours = SocialWorldModel.load(tmp_path / "start").world_model.effects(queries)
     assert_close(np.array(ours), np.array(reader.effects(queries)), 1e-4)
 
@@ -99,6 +90,7 @@ def test_the_export_has_learned_what_was_validated(learned, language_model):
     assert np.mean(by_hand) == pytest.approx(min(losses), rel=1e-4)
     before, after = (load_file(f / "model.safetensors") for f in (language_model, learned))
     assert all(np.array_equal(before[name], after[name]) for name in after)
+    assert len(transformers.AutoModel.from_pretrained(learned).layers) == 3
 
 
 def test_it_may_know_the_days_that_the_reader_was_fitted_on(learned):
@@ -131,7 +123,7 @@ def test_it_trains_further_only_as_a_reader(learned, data, world_model, tmp_path
     assert start["valid_loss"] == pytest.approx(card(learned)["valid_loss"], rel=1e-4)
     with pytest.raises(SwmError, match="only with the config wm_reader"):
         run(base, data, tmp_path / "linear", 0.1, **{"network.head": "linear"})
-    with pytest.raises(SwmError, match="no vocabulary head"):
+    with pytest.raises(SwmError, match="did not start as the reader"):
         run(world_model, data, tmp_path / "finished", 0.1)
 
 
@@ -142,6 +134,7 @@ def test_it_trains_further_only_as_a_reader(learned, data, world_model, tmp_path
         {"network.layers": 2},
         {"network.lora_rank": 2},
         {"prompt.template": "{{ news }}"},
+        {"prompt.template": "{{ news }} The answer is now"},
     ],
 )
 def test_settings_that_would_not_start_as_the_reader_are_refused(change):

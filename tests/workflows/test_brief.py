@@ -11,6 +11,7 @@ import pytest
 
 from swm_jax import SocialWorldModel, SwmError, brief, evaluate
 from swm_jax.corpus.store import Market, Search, Window, open_corpus
+from swm_jax.method.protocols import About
 from swm_jax.support import jsonl
 from swm_jax.support.times import iso_time
 from swm_jax.workflows.brief import Morning
@@ -250,6 +251,22 @@ def test_rows_of_one_close_count_once_and_levels_stay_apart(corpus, ledger):
         brief(corpus, models=Fan(), now=T0 + 3 * DAY + 60 * minutes, ledger=ledger, level=level)
     parts = evaluate(ledger, corpus=corpus)["parts"]
     assert [(part["level"], part["n"]) for part in parts] == [(0.5, 1), (0.9, 1)]
+
+
+def test_an_earlier_versions_rows_stay_in_the_track_record_but_apart(swm, corpus, ledger):
+    def morning(day, name, identity):
+        model = Fan()
+        model.about = About(name, identity)
+        return brief(corpus, models=model, now=T0 + day * DAY + 60, ledger=ledger)
+
+    fill(corpus, daily([0.4] * 24))
+    for day, name in ((17, "fan"), (18, "fan"), (19, "other")):
+        morning(day, name, f"old {name}")
+    assert "fan, earlier" in morning(20, "fan", "new").to_html()
+    record = morning(21, "fan", "new").record
+    assert [(x["n"], x.get("earlier")) for x in record["parts"]] == [(1, None), (2, True)]
+    table = swm("evaluate", ledger, "--corpus", corpus)
+    assert all(f"({part['model_id']})" in table for part in record["parts"])
 
 
 def test_a_world_model_alone_gives_moves_and_ranges(corpus):

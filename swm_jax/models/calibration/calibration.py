@@ -152,15 +152,18 @@ class Calibration(_Stored):
     def favours_jumps(self) -> bool:
         return self.source is not None and self.source.sampling.favours_jumps
 
-    def check_models(self, identities: Mapping[str, str]) -> None:
+    def other_models(self, identities: Mapping[str, str]) -> list[str]:
+        """Returns the kinds of model that are not the ones that it was fitted for."""
         own = self.source.models if self.source else {}
-        for kind, identity in identities.items():
-            if own and own.get(kind) != identity:
-                raise SwmError(
-                    f"This calibration was fitted for another {kind.replace('_', ' ')}. Run "
-                    "`swm calibrate` with these models.",
-                    field="calibration",
-                )
+        return [kind for kind, identity in identities.items() if own and own.get(kind) != identity]
+
+    def check_models(self, identities: Mapping[str, str]) -> None:
+        for kind in self.other_models(identities):
+            raise SwmError(
+                f"This calibration was fitted for another {kind.replace('_', ' ')}. Run "
+                "`swm calibrate` with these models.",
+                field="calibration",
+            )
 
     def other_cutoff(self, cutoff: Cutoff) -> str | None:
         """Returns why the calibration does not suit this news cutoff, or None if it does."""

@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict, PositiveFloat, PositiveInt, model_va
 
 from swm_jax.support.errors import SwmError
 
-FAMILIES = {"qwen3": "Qwen3", "qwen2": "Qwen2", "llama": "Llama"}
+FAMILIES = {"qwen3": "Qwen3", "qwen2": "Qwen2", "llama": "Llama", "smollm3": "SmolLM3"}
 
 # These settings change the computation, and we implement only one value of each.
 _FIXED = {
@@ -49,6 +49,9 @@ class Architecture(BaseModel):
     attention_bias: bool = False
     mlp_bias: bool = False
     rope_parameters: Rope
+    # SmolLM3 gives some layers no rotary positions. Despite its name, this has a 0 for those.
+    no_rope_layers: tuple[Literal[0, 1], ...] = ()
+    no_rope_layer_interval: PositiveInt = 4  # Without that list, every layer of so many has none.
 
     @model_validator(mode="before")
     @classmethod
@@ -59,7 +62,8 @@ class Architecture(BaseModel):
         for key, kind in {rope_key: dict, "layer_types": list}.items():
             if not isinstance(config.get(key, kind()), kind):
                 raise SwmError(f"This should be a {kind.__name__}. Restore the file.", field=key)
-        rope = {"rope_theta": config.get("rope_theta", 10_000.0), **config.get(rope_key, {})}
+        theta = config.get("rope_theta", 2e6 if config.get("model_type") == "smollm3" else 10_000.0)
+        rope = {"rope_theta": theta, **config.get(rope_key, {})}
         rope.setdefault("rope_type", rope.pop("type", "default"))
 
         require("model_type", config.get("model_type"), *FAMILIES)
@@ -76,6 +80,21 @@ class Architecture(BaseModel):
         elif isinstance(hidden, int) and isinstance(heads, int) and heads:
             config.setdefault("head_dim", hidden // heads)
         return {"num_key_value_heads": heads, **config, "rope_parameters": rope}
+
+    @model_validator(mode="after")
+    def _lists_every_layer(self) -> Self:
+        if 0 < len(self.no_rope_layers) < self.num_hidden_layers:
+            raise SwmError("This needs an entry for each layer.", field="no_rope_layers")
+        return self
+
+    @property
+    def rotary(self) -> tuple[int, ...]:
+        """Has a 1 for each layer that rotates its queries and keys, and a 0 for the others."""
+        count = self.num_hidden_layers
+        if self.model_type != "smollm3":
+            return (1,) * count
+        usual = tuple(int(i % self.no_rope_layer_interval > 0) for i in range(1, count + 1))
+        return self.no_rope_layers[:count] or usual
 
     @property
     def qkv_bias(self) -> bool:
@@ -120,8 +139,8 @@ class Architecture(BaseModel):
             "rope_theta": rope["rope_theta"],
             "rope_scaling": None if rope["rope_type"] == "default" else rope,
         }
-        if config.get("layer_types"):
-            config["layer_types"] = config["layer_types"][: self.num_hidden_layers]
+        for key in filter(config.get, ("layer_types", "no_rope_layers")):
+            config[key] = config[key][: self.num_hidden_layers]
         return config
 
 

@@ -1,4 +1,6 @@
-"""The Qwen3 decoder. It also runs Qwen2 and Llama, which differ in biases and query/key norms.
+"""The Qwen3 decoder. It also runs Qwen2, Llama and SmolLM3.
+
+Those differ in their biases, their query/key norms, and which layers have rotary positions.
 
 Weights keep their Hugging Face names and layout, so loading and exporting need not rename or
 transpose anything. They are declared as zeros, and get their values when they are loaded.
@@ -186,7 +188,9 @@ class Decoder(nnx.Module):
         # weights would copy them.
         def layer(x: jax.Array, i: jax.Array | int, last: bool) -> jax.Array:
             weights = jax.tree.map(lambda w: jax.lax.dynamic_index_in_dim(w, i, 0, False), stacked)
-            return nnx.merge(graph, weights)(x, angles, rows, last)
+            rotary = self.arch.rotary  # An angle of 0 leaves a vector exactly as it was.
+            own = angles if all(rotary) else angles * jnp.array(rotary)[i]
+            return nnx.merge(graph, weights)(x, own, rows, last)
 
         inner = jax.checkpoint(partial(layer, last=False), policy=kept, prevent_cse=False)
         count = self.arch.num_hidden_layers - 1

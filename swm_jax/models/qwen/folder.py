@@ -1,7 +1,7 @@
 """Loads a Hugging Face folder: a backbone, a model that we trained, or one of the authors'."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ from swm_jax.models.qwen.lineage import Lineage
 from swm_jax.models.qwen.network import (
     EMBEDDINGS,
     HEAD,
+    LAYERS,
     Blueprint,
     Head,
     Network,
@@ -36,7 +37,7 @@ from swm_jax.models.qwen.network import (
 from swm_jax.models.qwen.own_head import stored_head
 from swm_jax.models.qwen.prompts import Kind
 from swm_jax.models.qwen.sharding import placed
-from swm_jax.models.qwen.tensors import INDEX, TensorFiles, checksums
+from swm_jax.models.qwen.tensors import INDEX, TensorFiles, checksums, files_holding
 from swm_jax.support.cache import cache_key
 from swm_jax.support.errors import Location, SwmError, located
 from swm_jax.support.files import as_path, read_json, read_versioned
@@ -54,6 +55,7 @@ TOKENIZER_FILES = (TOKENIZER, "tokenizer_config.json", "special_tokens_map.json"
 _SMALL_FILES = (
     CONFIG,
     CARD,
+    INDEX,
     *TOKENIZER_FILES,
     *CODE_FILES.values(),
     authors.SETTINGS,
@@ -196,6 +198,20 @@ class ModelFolder:
         files.check({name: w.shape for name, w in stored.items() if linear or not in_head(name)})
         return files
 
+    def first_files(self, layers: int) -> list[str]:
+        """Returns the names of the files that hold the embeddings and the first layers."""
+        return files_holding(self.path, partial(_is_among_first, layers))
+
+    def first_tensors(self, layers: int) -> TensorFiles:
+        """Returns the embeddings and the first layers, checked. A backbone fetches no more."""
+        names = self.first_files(layers)
+        path = self.checked_path if self.card else local_folder(self.source, names)
+        wanted, arch = partial(_is_among_first, layers), self.architecture.first_layers(layers)
+        _, stored = split_weights(nnx.eval_shape(lambda: Network(arch, jnp.float32)))
+        files = TensorFiles(path, wanted)
+        files.check({n: w.shape for n, w in stored.items() if n.startswith((EMBEDDINGS, LAYERS))})
+        return files
+
     def vocabulary_rows(self, tokens: Sequence[int]) -> np.ndarray:
         """Returns the rows of the vocabulary head that give these tokens' logits. [tokens, D]"""
         name = EMBEDDINGS if self.config.get("tie_word_embeddings") else "lm_head.weight"
@@ -266,6 +282,10 @@ class ModelFolder:
         if {name: array.shape for name, array in head.items()} != shapes:
             raise SwmError("The head does not fit this backbone. Fetch both again.", file=path)
         return head
+
+
+def _is_among_first(layers: int, name: str) -> bool:
+    return name.startswith((EMBEDDINGS, *(f"{LAYERS}{i}." for i in range(layers))))
 
 
 def _merged_into(

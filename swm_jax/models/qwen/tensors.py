@@ -41,16 +41,26 @@ def checksums(paths: Sequence[Path]) -> list[str]:
     return found
 
 
-class TensorFiles:
-    """A folder's tensors, read a slice at a time."""
+def files_holding(folder: Path, wanted: Callable[[str], bool] = bool) -> list[str]:
+    """Returns the names of the files in which the wanted tensors lie."""
+    if (folder / SINGLE).exists() or not (folder / INDEX).exists():
+        return [SINGLE]
+    homes = read_json(folder / INDEX).get("weight_map", {})
+    return sorted({file for key, file in homes.items() if wanted(_full_name(key))})
 
-    def __init__(self, folder: Path) -> None:
+
+def _full_name(key: str) -> str:
+    """The names in a bare decoder's file lack the prefix "model."."""
+    return f"model.{key}" if key.startswith(("embed_tokens.", "layers.", "norm.")) else key
+
+
+class TensorFiles:
+    """A folder's tensors, or only those that are `wanted`, read a slice at a time."""
+
+    def __init__(self, folder: Path, wanted: Callable[[str], bool] = bool) -> None:
         self.folder = folder
-        names = [SINGLE]
-        if not (folder / SINGLE).exists() and (folder / INDEX).exists():
-            names = sorted(set(read_json(folder / INDEX).get("weight_map", {}).values()))
         self._homes = {}
-        for name in names:
+        for name in files_holding(folder, wanted):
             try:
                 with safe_open(folder / name, framework="numpy") as file:
                     keys = file.keys()
@@ -59,10 +69,8 @@ class TensorFiles:
                     f"Cannot read the weights ({error}). Fetch the model again, as safetensors.",
                     file=folder / name,
                 ) from None
-            for key in keys:
-                # The names in a bare decoder's file lack the prefix "model.".
-                bare = key.startswith(("embed_tokens.", "layers.", "norm."))
-                self._homes[f"model.{key}" if bare else key] = (folder / name, key)
+            homes = {_full_name(key): (folder / name, key) for key in keys}
+            self._homes |= {key: home for key, home in homes.items() if wanted(key)}
 
     @property
     def names(self) -> list[str]:

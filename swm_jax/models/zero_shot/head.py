@@ -1,79 +1,78 @@
-"""The `zero-shot` reader's arithmetic as a head that can be trained.
+"""The arithmetic of `zero-shot` as a head that can be trained.
 
-Axes: C cues, D hidden size.
+Axes: N prompts, D hidden size, V verdicts.
 """
+
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-from swm_jax.method.forecast import EDGE
 from swm_jax.models.qwen.folder import ModelFolder
-from swm_jax.models.qwen.tokens import load_tokenizer
-from swm_jax.models.zero_shot.constants import MAX_FINALITY, Constants
-from swm_jax.models.zero_shot.reader import (
-    CUES,
-    ENDING,
-    MAX_ARTICLE,
-    MAX_TITLE,
-    PREAMBLE,
-    first_tokens,
-)
+from swm_jax.models.qwen.tokens import Prompt
+from swm_jax.models.zero_shot.classifier import Classifier, classifier_for
+from swm_jax.models.zero_shot.constants import Constants
+from swm_jax.models.zero_shot.first_head import FirstHead
+from swm_jax.models.zero_shot.reader import ENDING, ENTRY, MAX_ARTICLE, MAX_TITLE, PREAMBLE, Reader
+from swm_jax.models.zero_shot.verdicts import Sizes, Verdict, given_price
+from swm_jax.support.cache import AnswerCache
 
-# Adam moves every weight at about the same rate. A reading adds up thousands of them, so they are
+# Adam moves every weight at about the same rate. A verdict adds up thousands of them, so they are
 # stored in this small unit, or they would overfit before the few other weights had moved.
-WORD_UNIT = 0.01
+UNIT = 0.003
 
 _LENGTH = f"[[news.title | length, {MAX_ARTICLE}] | max, {MAX_TITLE}] | min"
-# This gives the same text as `reader.entry`.
-TEMPLATE = (
-    PREAMBLE
-    + "Question: {{ question }}\nNews: {{ news.article[:"
-    + _LENGTH
-    + "] | trim }}\n"
-    + ENDING
-)
+# This gives the same text as `Reader.prompts`.
+TEMPLATE = PREAMBLE + ENTRY.format("{{ question }}", "{{ news.article[:" + _LENGTH + "] | trim }}")
 
 
 class ReaderHead(nnx.Module):
-    """Gives an item's effect from the hidden state after each cue, and from the last price."""
+    """Gives an item's effect from the reader's state, and from the last price."""
 
     def __init__(self, size: int, rngs: nnx.Rngs) -> None:
-        self.words = nnx.Param(jnp.zeros((len(CUES), size)))
-        self.bias = nnx.Param(jnp.zeros(len(CUES)))
-        self.sizes = nnx.Param(jnp.zeros(4))
+        self.usual, self.spread = nnx.Param(jnp.zeros(size)), nnx.Param(jnp.ones(size))
+        self.verdicts = nnx.Param(jnp.zeros((size, len(Verdict))))
+        self.bias = nnx.Param(jnp.zeros(len(Verdict)))
+        self.sizes = nnx.Param(jnp.zeros(3))
 
     def __call__(self, states: jax.Array) -> jax.Array:
-        """An item takes several prompts, so the network only passes each one's state on."""
+        """An effect needs the price too, so the network only passes each state on."""
         return states
 
+    def chances(self, states: jax.Array, price: jax.Array) -> jax.Array:
+        """[..., D], [...] -> [..., V]"""
+        usual, spread = jax.lax.stop_gradient((self.usual[...], self.spread[...]))
+        with jax.default_matmul_precision("highest"):
+            weights = UNIT * self.verdicts[...], self.bias[...]
+            return given_price(Classifier(usual, spread, *weights).chances(states), price)
+
     def effects(self, states: jax.Array, price: jax.Array) -> jax.Array:
-        """[..., C, D], [...] -> [...]"""
-        readings = WORD_UNIT * (states * self.words[...]).sum(-1) + self.bias[...]
-        related, yes, final_yes, final_no = jnp.moveaxis(readings, -1, 0)
-        score = jax.nn.sigmoid(related) * jnp.tanh(yes)
-        finality = jnp.where(yes > 0, final_yes, final_no).clip(-MAX_FINALITY, MAX_FINALITY)
-        nudge, at_zero, slope, room = self.sizes[...]
-        start = jax.scipy.special.logit(price.clip(EDGE, 1 - EDGE))
-        shift = score * jnp.maximum(nudge, jnp.exp(at_zero + slope * finality))
-        # News that points away from the nearer end has more room. The sign stays the reading's.
-        shift *= jnp.exp(-room * start * jnp.sign(score))
-        return (price + jax.nn.sigmoid(start + shift) - jax.nn.sigmoid(start)).clip(0, 1) - price
+        """Returns the effects of real news. [..., D], [...] -> [...]"""
+        step, room, reach = self.sizes[...]
+        return Sizes(step, room, reach.clip(0, 1), 0).effect(self.chances(states, price), price)
+
+    @staticmethod
+    def reader(folder: ModelFolder, cache: AnswerCache | None) -> Reader:
+        return Reader(folder, cache)
+
+    @staticmethod
+    def states(reader: Reader, prompts: Sequence[Prompt]) -> np.ndarray:
+        """[N, D]"""
+        return reader.states(prompts)
+
+    @staticmethod
+    def start(reader: Reader) -> dict[str, np.ndarray]:
+        """Returns the weights with which the head gives exactly the effects of `zero-shot`."""
+        usual, spread, weight, bias = classifier_for(reader)
+        own = {"usual": usual, "spread": spread, "verdicts": weight / UNIT, "bias": bias}
+        return own | {"sizes": np.array(Constants.shipped().real[:3])}
 
 
-def reader_weights(backbone: ModelFolder) -> dict[str, np.ndarray]:
-    """Returns the weights with which the head gives exactly the effects of `zero-shot`."""
-    tokens = first_tokens(load_tokenizer(backbone.path), backbone.source)
-    rows = dict(zip(tokens, backbone.vocabulary_rows([*tokens.values()]), strict=True))
-    constants = Constants.shipped()
-    scale, size = constants.scale, constants.size
-    usual = [(scale.related, 1), (scale.yes, 1), scale.final_yes, scale.final_no]
-    centre, deviation = np.transpose(usual)
-    words = np.array([rows[one] - rows[other] for _, one, other in CUES])
-    weights = {
-        "words": words / deviation[:, None] / WORD_UNIT,
-        "bias": -centre / deviation,
-        "sizes": np.array([size.nudge, *size.settling, 0]),
-    }
-    return {f"score.{name}": weight.astype(np.float32) for name, weight in weights.items()}
+def head_for(template: str) -> type[ReaderHead | FirstHead] | None:
+    """Returns the head that reads such prompts, if any does."""
+    text = template.rstrip("\n")
+    if text.startswith(PREAMBLE) and text.endswith(ENDING):
+        return ReaderHead
+    return FirstHead if text.endswith(FirstHead.ENDING) else None

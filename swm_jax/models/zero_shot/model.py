@@ -1,4 +1,4 @@
-"""The `zero-shot` model: the reader gives effects, and the screen and the reader give weights."""
+"""The `zero-shot` model: the reader's verdicts give effects, and with the screen, weights."""
 
 import logging
 from collections.abc import Sequence
@@ -7,26 +7,31 @@ from typing import Self
 
 import numpy as np
 
-from swm_jax.method.forecast import moved
 from swm_jax.method.mixture import softmax, worth_reading
-from swm_jax.method.protocols import About
+from swm_jax.method.protocols import About, Remarks
 from swm_jax.method.types import Query
 from swm_jax.models.backbones import RELEASE_DATES
-from swm_jax.models.qwen.folder import WEIGHT_FILES
+from swm_jax.models.next_token import open_language_model
 from swm_jax.models.zero_shot import screen
-from swm_jax.models.zero_shot.constants import Constants
-from swm_jax.models.zero_shot.reader import PREAMBLE, Reader, Reading, check_question
-from swm_jax.support.cache import AnswerCache
+from swm_jax.models.zero_shot.classifier import Classifier, classifier_for, classifier_id
+from swm_jax.models.zero_shot.constants import BACKBONE, Constants
+from swm_jax.models.zero_shot.reader import Reader, check_question
+from swm_jax.models.zero_shot.verdicts import given_price, typed_weights
+from swm_jax.support.cache import AnswerCache, cache_key
 from swm_jax.support.errors import Location
 from swm_jax.support.hub import download_size
 
 log = logging.getLogger(__name__)
 
-MAX_ITEMS = 3  # Only this many of a day's items are read, because each takes seconds.
+MAX_ITEMS = 3  # Only this many of a day's real items are read, because reading is slow.
 
-_ROUGH = (
-    "zero-shot reads only the question and the headline, and not the rules. It knows direction "
-    "better than size, so trust its words and its range more than its prices."
+_TYPED = (
+    "zero-shot takes a typed headline as true and new, and reads neither the rules nor the date. "
+    "It can misread an indirect cause, a number or a negated question, so check its direction."
+)
+_REAL = (
+    "zero-shot gives real news small effects, since much of it is old or already priced. It reads "
+    "only the question and the headline, so trust its range more than its price."
 )
 
 
@@ -36,23 +41,21 @@ class ZeroShot:
 
     @classmethod
     def load(cls, backbone: Location | None, cache: AnswerCache) -> Self:
-        constants = Constants.shipped()
-        backbone = backbone or constants.backbone
-        _announce_download(backbone)
-        return cls(Reader(backbone, cache), constants)
+        reader = Reader(open_language_model(backbone or BACKBONE), cache)
+        _announce_download(reader)
+        return cls(reader, Constants.shipped())
 
     @cached_property
     def about(self) -> About:
-        constants, folder = self.constants, self.reader.folder
-        backbone = str(folder.source)
-        name, notes = "zero-shot", [_ROUGH]
-        if backbone != constants.backbone:
+        constants, backbone = self.constants, str(self.reader.folder.source)
+        name, notes = "zero-shot", []
+        if backbone != BACKBONE:
             name += f":{backbone}"
             notes.append(
-                f"Its sizes, ranges and weights were fitted for {constants.backbone}, and are "
-                "untested with this backbone."
+                "This backbone has a head of its own, which nobody has scored. Its sizes and "
+                f"weights were fitted for {BACKBONE}."
             )
-        identity = folder.identity(PREAMBLE, screen.MODEL, constants.model_dump_json())
+        identity = cache_key(classifier_id(self.reader), screen.MODEL, constants.model_dump_json())
         return About(
             name,
             identity.hex()[:16],
@@ -61,44 +64,65 @@ class ZeroShot:
             longest_step=1,
             data_sha256={"data.train": constants.data_sha256},
             max_items=MAX_ITEMS,
+            two_sizes=True,
             notes=tuple(notes),
         )
 
+    def verdicts(self, queries: Sequence[Query]) -> list[np.ndarray]:
+        """Returns the chance of each `Verdict`, from No to Yes. [items, 5] for each query."""
+        pairs = [(query.state.question, item) for query in queries for item in query.news]
+        counts, chances = [len(query.news) for query in queries], np.zeros((0, 5))
+        if pairs:  # All queries are read in one call, so that they share batches.
+            chances = self._classifier.chances(self.reader.read(pairs).astype(float))
+        prices = np.repeat([query.state.last.p for query in queries], counts)
+        return np.split(given_price(chances, prices), np.cumsum(counts, dtype=int))[:-1]
+
     def effects(self, queries: Sequence[Query]) -> list[np.ndarray]:
-        scale, size = self.constants.scale, self.constants.size
         return [
-            moved(q.state.last.p, size.shift(scale.score(r), scale.finality(r))) - q.state.last.p
-            for q, r in zip(queries, self.read(queries), strict=True)
+            self.constants.sizes(query).effect(chances, np.array(query.state.last.p))
+            for query, chances in zip(queries, self.verdicts(queries), strict=True)
         ]
 
-    def weights(self, queries: Sequence[Query]) -> list[np.ndarray]:
-        """Screens every item, then has the reader take a second look at those that may matter."""
-        constants = self.constants
-        coefficients = [constants.screen[name] for name in screen.FEATURES]
-        logits = [screen.features(query, self._embed) @ coefficients for query in queries]
-        chosen = list(map(for_a_second_look, logits))
-        readings = self.read([q.only(read) for q, read in zip(queries, chosen, strict=True)])
-        for each, read, reading in zip(logits, chosen, readings, strict=True):
-            each[read] = constants.scale.second_look(each[read], reading) @ constants.second_look
-        return [softmax(np.append(each, 0)) for each in logits]
-
     def ranges(self, query: Query) -> list[tuple[float, float]]:
-        scale, (reading,) = self.constants.scale, self.read([query])
-        shifts = self.constants.size.ends(scale.score(reading), scale.finality(reading))
-        return [(low, high) for low, high in moved(query.state.last.p, shifts).tolist()]
+        sizes, price = self.constants.sizes(query), np.array(query.state.last.p)
+        return [sizes.range(chances, price) for chances in self.verdicts([query])[0]]
 
-    def read(self, queries: Sequence[Query]) -> list[Reading]:
-        """Reads all queries in one call, so that their prompts share the worked examples."""
-        pairs = [(query.state.question, item) for query in queries for item in query.news]
-        ends = np.cumsum([len(query.news) for query in queries])
-        return [Reading(*x) for x in np.split(np.array(self.reader.read(pairs)), ends[:-1], axis=1)]
+    def weights(self, queries: Sequence[Query]) -> list[np.ndarray]:
+        """Reads all supposed news. Real news is screened, and read only if it may matter."""
+        screened = [None if query.supposed else self._screened(query) for query in queries]
+        asked = [
+            query if logits is None else query.only(for_a_second_look(logits))
+            for query, logits in zip(queries, screened, strict=True)
+        ]
+        return [
+            typed_weights(chances) if logits is None else self._real_weights(logits, chances)
+            for logits, chances in zip(screened, self.verdicts(asked), strict=True)
+        ]
+
+    def remarks(self, query: Query) -> Remarks:
+        return Remarks([_TYPED if query.supposed else _REAL])
 
     def check(self, query: Query) -> None:
         check_question(query.state.question)
 
     def warm_up(self) -> None:
         self._embed("")
+        _ = self._classifier
         self.reader.warm_up()
+
+    def _screened(self, query: Query) -> np.ndarray:
+        coefficients = [self.constants.screen[name] for name in screen.FEATURES]
+        return screen.features(query, self._embed) @ coefficients
+
+    def _real_weights(self, logits: np.ndarray, chances: np.ndarray) -> np.ndarray:
+        coefficients = [self.constants.second_look[name] for name in screen.SECOND_LOOK]
+        read = for_a_second_look(logits)
+        logits[read] = screen.second_look(logits[read], chances) @ coefficients
+        return softmax(np.append(logits, 0))
+
+    @cached_property
+    def _classifier(self) -> Classifier:
+        return classifier_for(self.reader)
 
     @cached_property
     def _embed(self) -> screen.Embed:
@@ -108,21 +132,17 @@ class ZeroShot:
 def for_a_second_look(logits: np.ndarray) -> list[int]:
     """Returns the indices of the items that are worth reading, given their screened log-odds.
 
-    A single item, as in a what-if, is always read. It may bear on the question even though the
-    screen finds nothing in common between them.
+    A single item is always read. It may bear on the question even though the screen finds nothing
+    in common between them.
     """
     return [0] if len(logits) == 1 else worth_reading(softmax(np.append(logits, 0)), MAX_ITEMS)
 
 
-def _announce_download(backbone: Location) -> None:
-    sizes = download_size(backbone, WEIGHT_FILES), download_size(screen.MODEL, screen.FILES)
-    if sizes != (0, 0):
-        size = "an unknown amount" if None in sizes else f"{sum(filter(None, sizes)) / 1e9:.2f} GB"
+def _announce_download(reader: Reader) -> None:
+    backbone, files = reader.folder.source, reader.folder.first_files(reader.depth)
+    if (size := download_size(backbone, files)) != 0:
+        amount = "an unknown amount" if size is None else f"{size / 1e9:.2f} GB"
         # A program that has not set up logging shows only warnings, but its user should still be
         # told about a large download.
         level = logging.INFO if log.isEnabledFor(logging.INFO) else logging.WARNING
-        log.log(
-            level,
-            "zero-shot downloads %s from Hugging Face, once: %s and %s.",
-            *(size, backbone, screen.MODEL),
-        )
+        log.log(level, "zero-shot downloads %s from Hugging Face, once: %s.", amount, backbone)

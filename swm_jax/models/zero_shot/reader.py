@@ -1,179 +1,145 @@
-"""Has a pretrained language model judge a headline, by the word that it would write next.
+"""Has a frozen language model read a question and a headline, and keeps the state that it ends in.
 
-The model sees some worked examples, the question and the headline. It sees no prices or rules.
+The model sees an instruction, some worked examples, the question and the headline. It sees no
+prices or rules.
+
+Axes: N prompts, D hidden size.
 """
 
+import base64
+import math
 import os
-from collections.abc import Iterator, Sequence
-from itertools import chain
-from typing import NamedTuple
+from collections.abc import Sequence
+from fractions import Fraction
+from functools import cached_property
 
 import jax
 import numpy as np
 from tokenizers import Tokenizer
 
 from swm_jax.method.types import NewsItem
-from swm_jax.models.next_token import NextToken, check_distinct, open_language_model
-from swm_jax.models.qwen.tokens import load_tokenizer
-from swm_jax.models.zero_shot.compact import FORMAT_VERSION, CompactBackbone
+from swm_jax.models.qwen.folder import ModelFolder
+from swm_jax.models.qwen.tokens import Prompt, load_tokenizer
+from swm_jax.models.zero_shot.backbone import Backbone, Int8Backbone
 from swm_jax.support.cache import Answer, AnswerCache, cache_key
-from swm_jax.support.errors import Location, SwmError
+from swm_jax.support.errors import SwmError
 from swm_jax.support.progress import progress
 from swm_jax.support.text import plain
 
 VARIABLE = "SWM_READER"  # If this is "exact", a CPU reads in fp32 and not in int8.
 MAX_QUESTION = MAX_TITLE = 1000  # These limits are in characters.
 MAX_ARTICLE = 200  # A description is read only this far, since every word costs time.
+DEPTH = Fraction(7, 12)  # A model has made up its mind after this share of its layers.
 
-_UNRELATED = "unrelated."
-_RISE, _YES = (f"related. It points to yes. It is {end}." for end in ("not final", "final"))
-_FALL, _NO = (f"related. It points to no. It is {end}." for end in ("not final", "final"))
-# These examples are invented. The shipped constants were fitted for exactly this wording, so fit
-# them again after any change to it.
+Pair = tuple[str, NewsItem]  # A question, and an item to read against it.
+
+# These examples are invented. The shipped head was fitted for exactly this wording, so fit it again
+# after any change.
 _EXAMPLES = (
     (
         "Will the Corran ferry line be privatised by 2030?",
         "Minister hints that a sale of the Corran ferry line is being studied",
-        _RISE,
-    ),
-    ("Will the Ambry museum reopen before Easter?", "Ambry museum closes for good", _NO),
-    (
-        "Will Yara Dunne be elected bishop of Selby Cross?",
-        "Yara Dunne takes up watercolour painting",
-        _UNRELATED,
+        "more likely",
     ),
     (
-        "Will Tamsin Roe break the long jump record this year?",
-        "Roe sets a new long jump record",
-        _YES,
+        "Will Bex Arlow win the Sennet chess title?",
+        "Ivan Turek takes the Sennet chess title",
+        "certainly no",
     ),
     (
-        "Will the Isle of Garth stay in the Fisheries Union?",
-        "Campaign to quit the Fisheries Union gains ground on Garth",
-        _FALL,
+        "Will Yara Dunne be elected mayor of Selby?",
+        "Dunne's treasurer is elected to the library board",
+        "unchanged",
     ),
-    ("Will wheat cost more than $9 in Ferrow by May?", "New footbridge opens in Ludd", _UNRELATED),
-    ("Otto Grell out as head of the Wend police by June?", "Grell steps down", _YES),
+    ("Otto Grell out as Wend police chief by June?", "Grell steps down", "certainly yes"),
     (
-        "Will Judge Amara Sill leave the high court in 2030?",
-        "Sill says she has no plans to retire",
-        _FALL,
+        "Will Mira Holt be the next prime minister?",
+        "Jon Paske surges ahead in leadership poll",
+        "less likely",
     ),
+    ("Will wheat cost under $9 in May?", "Drought ruins the spring crop", "less likely"),
     (
-        "Will Pinewell Mills close its Harl factory in 2030?",
-        "Pinewell Mills fails to win the order that its Harl factory needed",
-        _RISE,
-    ),
-    ("Will Bex Arlow win the Sennet chess title?", "Ivan Turek takes the Sennet chess title", _NO),
-    (
-        "Will Lake Orrin freeze over by January?",
-        "Anglers' club at Lake Orrin elects a new treasurer",
-        _UNRELATED,
+        "Will Tamsin Roe win the Garth marathon?",
+        "Favourite Ada Lind pulls out injured",
+        "more likely",
     ),
     (
-        "Will the Hadley bypass be approved this year?",
-        "Doubts grow over the cost of the Hadley bypass",
-        _FALL,
+        "Will the Harl strike end by Friday?",
+        "Bettors now give the Harl strike a 60% chance of ending",
+        "unchanged",
+    ),
+    (
+        "Will Judge Sill stay on the court through 2030?",
+        "Sill announces she is retiring next month",
+        "certainly no",
+    ),
+    (
+        "Will Ferrow and Ludd agree a truce by April?",
+        "Leaders sign accord to halt the fighting",
+        "certainly yes",
     ),
 )
-ENDING = "The news is"  # Each cue continues these words.
-_ENTRY = "Question: {}\nNews: {}\n" + ENDING
-PREAMBLE = "How a news headline bears on a question about the future.\n\n" + "".join(
-    f"{_ENTRY.format(question, news)} {verdict}\n\n" for question, news, verdict in _EXAMPLES
-)
-# There is one cue for each field of `Reading`. It gives the start of the verdict, and the two words
-# whose logits are compared as the next word. Stored models with the head "reader" learned from
-# these cues, so they must not change.
-CUES = (
-    ("", " related", " unrelated"),
-    (" related. It points to", " yes", " no"),
-    (" related. It points to yes. It is", " final", " not"),
-    (" related. It points to no. It is", " final", " not"),
-)
-
-
-class Reading(NamedTuple):
-    """The log-odds of each cue's first word against its second.
-
-    Each field is a number for one headline, or an array for several.
-    """
-
-    related: np.ndarray  # Whether the headline bears on the question.
-    yes: np.ndarray  # Whether it points to yes, supposing that it is related.
-    final_yes: np.ndarray  # Whether it settles the question, supposing that it points to yes.
-    final_no: np.ndarray  # Whether it settles the question, supposing that it points to no.
+ENDING = "The answer is now"
+ENTRY = "Question: {}\nHeadline: {}\n" + ENDING
+PREAMBLE = (
+    "You get a question about the future and a headline. Take the headline as true. Say what it "
+    "means for the answer: certainly yes, more likely, unchanged, less likely, or certainly no.\n\n"
+) + "".join(f"{ENTRY.format(question, news)} {answer}.\n\n" for question, news, answer in _EXAMPLES)
 
 
 class Reader:
-    def __init__(self, backbone: Location, cache: AnswerCache) -> None:
-        self.folder, self._cache = open_language_model(backbone), cache
-        self._tokenizer = load_tokenizer(self.folder.path)
-        first = first_tokens(self._tokenizer, backbone)
-        self._words = list(first)
-        self.model: CompactBackbone | NextToken
-        if _is_compact():
-            examples = example_tokens(self._tokenizer)
-            self.model = CompactBackbone(self.folder, [*first.values()], examples)
-            self._precision = f"int8, version {FORMAT_VERSION}"
-        else:
-            self.model = NextToken(self.folder, first)
-            self._precision = self.model.dtype.name
+    """The weights are loaded only when the cache lacks a state."""
 
-    def read(self, pairs: Sequence[tuple[str, NewsItem]]) -> Reading:
-        """Reads each pair of a question and an item. Readings are cached for later commands."""
-        reader = self.folder.identity(self._precision, PREAMBLE).hex()
-        texts = [entry(*pair) for pair in pairs]
-        keys = {
-            text: [cache_key(reader, text + cue, (one, other)) for cue, one, other in CUES]
-            for text in texts
+    def __init__(self, folder: ModelFolder, cache: AnswerCache | None, whole: bool = False) -> None:
+        """If `whole`, it computes all layers, and in fp32."""
+        count = folder.architecture.num_hidden_layers
+        # A finished model has kept only the layers that it needs.
+        self.depth = count if whole or folder.card else math.ceil(DEPTH * count)
+        self.folder, self._cache = folder, cache or AnswerCache(None)
+        self._is_exact = _wants_exact() or whole
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        return load_tokenizer(self.folder.tokenizer_path)
+
+    @cached_property
+    def examples(self) -> Prompt:
+        """The tokens that begin every prompt."""
+        return np.array(self.tokenizer.encode(PREAMBLE + "Question:").ids, np.int32)
+
+    @cached_property
+    def backbone(self) -> Backbone:
+        if self._is_exact:
+            return Backbone(self.folder, self.depth)
+        return Int8Backbone(self.folder, self.depth, self.examples)
+
+    def prompts(self, pairs: Sequence[Pair]) -> list[Prompt]:
+        texts = [PREAMBLE + entry(*pair) for pair in pairs]
+        return [np.array(each.ids, np.int32) for each in self.tokenizer.encode_batch_fast(texts)]
+
+    def read(self, pairs: Sequence[Pair]) -> np.ndarray:
+        return self.states(self.prompts(pairs))
+
+    def states(self, prompts: Sequence[Prompt]) -> np.ndarray:
+        """Returns the hidden state that ends each prompt. Each is cached at once. [N, D]"""
+        keys = [cache_key(self.backbone.identity, prompt.tobytes().hex()) for prompt in prompts]
+        found = {
+            key: np.frombuffer(base64.b64decode(answer.value), np.float32)
+            for key in dict.fromkeys(keys)
+            if (answer := self._cache.get(key))
         }
-        if new := [text for text in keys if not all(map(self._cache.get, keys[text]))]:
+        if new := {key: x for key, x in zip(keys, prompts, strict=True) if key not in found}:
+            self.warm_up()  # Its own progress comes first.
+            order = list(new)
             with progress("Reading headlines", len(new)) as advance:
-                for i, logits in self._logits(new):
-                    text, cue = divmod(i, len(CUES))
-                    one, other = (logits[self._words.index(word)] for word in CUES[cue][1:])
-                    self._cache.put(keys[new[text]][cue], Answer(one - other, {}))
-                    advance(1 / len(CUES))
-        answers = filter(None, (self._cache.get(key) for text in texts for key in keys[text]))
-        return Reading(*np.reshape([answer.value for answer in answers], (-1, len(CUES))).T)
+                for i, state in self.backbone.states([*new.values()]):
+                    found[order[i]] = state
+                    self._cache.put(order[i], Answer(base64.b64encode(state.data).decode(), {}))
+                    advance()
+        return np.reshape([found[key] for key in keys], (-1, self.backbone.arch.hidden_size))
 
     def warm_up(self) -> None:
-        _ = self.model.network if isinstance(self.model, NextToken) else self.model.layers
-
-    def _logits(self, texts: Sequence[str]) -> Iterator[tuple[int, np.ndarray]]:
-        """Yields the logits after each text and cue, with their place among all such pairs."""
-        groups = (prompts_for(text, self._tokenizer) for text in texts)
-        if isinstance(self.model, NextToken):
-            for packed, logits in self.model.logits([*chain(*groups)]):
-                yield from zip(packed.indices, logits, strict=True)
-        else:
-            yield from enumerate(chain.from_iterable(map(self.model.logits, groups)))
-
-
-def example_tokens(tokenizer: Tokenizer) -> np.ndarray:
-    """Leaves out the last token, because that may merge with the text that follows."""
-    return np.array(tokenizer.encode(PREAMBLE + "Question").ids[:-1], np.int32)
-
-
-def prompts_for(text: str, tokenizer: Tokenizer) -> list[np.ndarray]:
-    """Returns the tokens of the examples and an entry, once with each cue after them."""
-    encoded = tokenizer.encode_batch_fast([PREAMBLE + text + cue for cue, *_ in CUES])
-    return [np.array(each.ids, np.int32) for each in encoded]
-
-
-def _is_compact() -> bool:
-    named = os.environ.get(VARIABLE, "").strip().lower()
-    if named not in ("", "exact"):
-        raise SwmError(f"Set this to exact, or leave it unset. It is {named!r}.", field=VARIABLE)
-    return not named and jax.default_backend() == "cpu"
-
-
-def first_tokens(tokenizer: Tokenizer, backbone: Location) -> dict[str, int]:
-    """Returns the first token of each word that a cue compares."""
-    words = (word for _, *pair in CUES for word in pair)
-    first = {word: tokenizer.encode(word, add_special_tokens=False).ids[0] for word in words}
-    check_distinct(first, backbone)
-    return first
+        _ = self.backbone.layers
 
 
 def check_question(question: str) -> None:
@@ -189,4 +155,11 @@ def entry(question: str, item: NewsItem) -> str:
     """Returns the prompt's last entry. Each text is put on one line, so it cannot fake another."""
     check_question(question)
     length = min(max(len(plain(item.title or "")), MAX_ARTICLE), MAX_TITLE)
-    return _ENTRY.format(plain(question), item.article[:length].rstrip())
+    return ENTRY.format(plain(question), item.article[:length].rstrip())
+
+
+def _wants_exact() -> bool:
+    named = os.environ.get(VARIABLE, "").strip().lower()
+    if named not in ("", "exact"):
+        raise SwmError(f"Set this to exact, or leave it unset. It is {named!r}.", field=VARIABLE)
+    return bool(named) or jax.default_backend() != "cpu"

@@ -1,17 +1,19 @@
 """Cheap features that rank a day's news before the language model reads any of it.
 
-They give each item's age, its similarity to the question, and how many items tell the same story.
+They give each item's age, its similarity to the question, how many items tell the same story, and
+how much the market usually moves.
 """
 
 import functools
-import os
 from collections.abc import Callable
 
 import numpy as np
 from tokenizers import Tokenizer
 
 from swm_jax.method.types import Query
+from swm_jax.models.zero_shot.verdicts import Verdict
 from swm_jax.support.hub import local_folder
+from swm_jax.support.onnx_sessions import cpu_session
 from swm_jax.support.times import DAY
 
 MODEL = "Xenova/all-MiniLM-L6-v2"  # This is the Sentence Transformers model, in ONNX format.
@@ -25,17 +27,11 @@ Embed = Callable[[str], np.ndarray]  # It maps a text to a vector of length 1.
 
 @functools.cache
 def load_embeddings() -> Embed:
-    # Unless this is set before its import, the library reports its use to its maker.
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    import onnxruntime
-
     folder = local_folder(MODEL, FILES)
     tokenizer = Tokenizer.from_file(str(folder / TOKENIZER))
     tokenizer.no_padding()
     tokenizer.enable_truncation(MAX_TOKENS)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1  # Idle threads would spin, and slow the backbone.
-    session = onnxruntime.InferenceSession(folder / WEIGHTS, options, ["CPUExecutionProvider"])
+    session = cpu_session(folder / WEIGHTS, threads=1)  # A headline is too short to share out.
 
     @functools.lru_cache(REMEMBERED)
     def embed(text: str) -> np.ndarray:
@@ -47,7 +43,16 @@ def load_embeddings() -> Embed:
     return embed
 
 
-FEATURES = ("one", "log_age", "after_last_price", "similarity", "behind_the_best", "log_repeats")
+FEATURES = (
+    "one",
+    "log_age",
+    "after_last_price",
+    "similarity",
+    "behind_the_best",
+    "log_repeats",
+    "log_usual_move",
+)
+SECOND_LOOK = ("one", "screened", "log_chance_of_a_move")
 SAME_STORY = 0.6  # Two items tell the same story if their cosine similarity is above this.
 
 
@@ -64,5 +69,12 @@ def features(query: Query, embed: Embed) -> np.ndarray:
         similarity,
         similarity - similarity.max(),
         np.log((vectors @ vectors.T > SAME_STORY).sum(axis=1)),
+        np.full(len(vectors), np.log(query.state.usual_move)),
     )
     return np.column_stack(columns).astype(float)
+
+
+def second_look(screened: np.ndarray, chances: np.ndarray) -> np.ndarray:
+    """Returns a row for each item that was read, with a column for each name in SECOND_LOOK."""
+    moves = 1.01 - chances[:, Verdict.NOTHING]  # The reader can be wrong, however sure it is.
+    return np.column_stack([np.ones(len(screened)), screened, np.log(moves)])

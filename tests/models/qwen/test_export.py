@@ -54,11 +54,11 @@ def theirs(folder):
         return model(**tokenizer(TEXTS, padding=True, return_tensors="pt")).logits[:, 0]
 
 
-@pytest.mark.parametrize("family", ["qwen3", "qwen2", "llama"])
+@pytest.mark.parametrize("family", ["qwen3", "qwen2", "llama", "smollm3"])
 def test_an_export_is_a_stock_classifier_and_loads_back(tmp_path, family, monkeypatch):
     monkeypatch.setattr(exporting, "MIN_FILE_BYTES", 0 if family == "qwen3" else 2**30)
     source, out = tmp_path / "source", tmp_path / "out"
-    save_backbone(source, family)
+    save_backbone(source, family, **{"no_rope_layers": [0, 1, 1]} if family == "smollm3" else {})
     network = with_random_head(load(source, layers=2, output_scale=0.125))
     export(network, CARD, ModelFolder(source), out)
     assert (out / INDEX).exists() == (family == "qwen3")

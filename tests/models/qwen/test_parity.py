@@ -46,6 +46,8 @@ def theirs(model, tokens):
         ("qwen3", {"tie_word_embeddings": False, "shard": "20KB", "dtype": torch.bfloat16}),
         ("qwen3", {"attention_bias": True, "rms_norm_eps": 1e-2}),
         ("qwen2", {}),
+        ("smollm3", {"num_hidden_layers": 5}),
+        ("smollm3", {"no_rope_layers": [0, 1, 0], "tie_word_embeddings": True}),
         ("llama", {"num_key_value_heads": 4, "dtype": torch.float16}),
         ("llama", {"attention_bias": True, "mlp_bias": True, "rope_parameters": LLAMA3_ROPE}),
     ],
