@@ -66,13 +66,18 @@ def real_sizes(days: Caused, model: ZeroShot) -> Sizes:
     """Fits the sizes by absolute error, and then the deviation at which the ranges hold."""
     chances = np.concatenate(model.verdicts(days.queries))
     change = days.after - days.before
-    best = _best(lambda x: abs(Sizes(*x, 0).effect(chances, days.before) - change), 0.4, 0.1, 0.2)
+
+    def errors(x: Sequence[float]) -> np.ndarray:
+        return abs(Sizes(x[0], x[1], x[2], 0).effect(chances, days.before) - change)
+
+    step, room, reach = _best(errors, 0.4, 0.1, 0.2)
 
     def excess(deviation: float) -> float:
-        lower, upper = np.transpose([*map(Sizes(*best, deviation).range, chances, days.before)])
+        sizes = Sizes(step, room, reach, deviation)
+        lower, upper = np.transpose([*map(sizes.range, chances, days.before)])
         return np.mean((lower <= days.after) & (days.after <= upper)) - LEVEL
 
-    return Sizes(*best, round(optimize.bisect(excess, 0.01, 5, xtol=1e-3), 3))
+    return Sizes(step, room, reach, round(optimize.bisect(excess, 0.01, 5, xtol=1e-3), 3))
 
 
 def real_weights(days: Sequence[Day], model: ZeroShot) -> dict[str, dict[str, float]]:

@@ -47,7 +47,8 @@ def explanations(records: Path) -> None:
     for day, forecast in zip(days, forecasts, strict=True):
         best = max(day.scores or [0])
         group = "0.5 or more" if best >= 0.5 else "Under 0.5" if best else "0"
-        counts.update((name, explain(day, forecast).explained) for name in (group, "Any"))
+        explained = explain(day, forecast, swm.abouts["attributor"]).explained
+        counts.update((name, explained) for name in (group, "Any"))
     rows = [
         {"The teacher's best score": name, "Large moves": n, "Unexplained": counts[name, False] / n}
         for name in ("0.5 or more", "Under 0.5", "0", "Any")

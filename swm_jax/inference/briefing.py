@@ -159,8 +159,9 @@ class Briefer:
         forecasts = self._swm.forecast_alone(
             (x.query for x in pasts.values()), self._policy, advance
         )
+        abouts = self._swm.abouts
         found = {
-            i: None if forecast.unreadable else explain(pasts[i], forecast)
+            i: None if forecast.unreadable else explain(pasts[i], forecast, abouts["attributor"])
             for i, forecast in zip(pasts, forecasts, strict=True)
         }
         advance(len(moves) - len(pasts))

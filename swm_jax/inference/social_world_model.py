@@ -122,12 +122,14 @@ class SocialWorldModel:
 
     def _check_calibration(self, calibration: Calibration) -> None:
         """`zero-shot` changes with our releases, but dynamics know no model, so they stay good."""
-        others = calibration.other_models(self.identities)
+        source, others = calibration.source, calibration.other_models(self.identities)
         are_readers = all(self.abouts[x].name.partition(":")[0] == ZERO_SHOT for x in others)
-        if not (others and are_readers and calibration.dynamics):
+        was_one_model = source and len({source.models.get(x) for x in others}) == 1
+        if not (source and was_one_model and are_readers and calibration.dynamics):
             return calibration.check_models(self.identities)
         self.calibration, known = None, self.abouts[others[0]]
-        self.abouts[others[0]] = replace(known, notes=(*known.notes, caveats.OTHER_READER))
+        notes = (*known.notes, caveats.OTHER_READER)
+        self.abouts[others[0]] = replace(known, notes=notes, news_cutoff=source.news_cutoff)
 
     @property
     def identities(self) -> dict[str, str]:
@@ -374,7 +376,7 @@ class SocialWorldModel:
         """Ranks the news behind a past move, by the two models alone."""
         queries = (each.query for each in _each([transition], Transition, _READ_THEM))
         (forecast,) = self.forecast_alone(queries, policy)
-        return explain(transition, forecast.checked())
+        return explain(transition, forecast.checked(), self.abouts["attributor"])
 
     def forecast_alone(
         self, queries: Iterable[Query], policy: NewsPolicy, advance: Advance = no_progress

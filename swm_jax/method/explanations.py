@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from swm_jax.method.forecast import Forecast, WeighedItem, news_frame
 from swm_jax.method.mixture import with_scores
+from swm_jax.method.protocols import About
 from swm_jax.method.types import Transition
 from swm_jax.support.errors import SwmError
 from swm_jax.support.times import day_of
@@ -36,7 +37,7 @@ class Explanation:
         return frame.assign(fits=[bool(item.fits) for item in self.news] + [False])
 
 
-def explain(transition: Transition, forecast: Forecast) -> Explanation:
+def explain(transition: Transition, forecast: Forecast, attributor: About) -> Explanation:
     """The forecast was made without the move, which only decides whose effect fits."""
     move, null = transition.delta, forecast.null_weight or 0.0
     if move is None:
@@ -56,9 +57,9 @@ def explain(transition: Transition, forecast: Forecast) -> Explanation:
     news.sort(key=lambda item: (-item.weight, item.title))
     fitting = sum(item.weight for item in news if item.fits)
     others = sum(item.weight for item in news if item.effect is not None and not item.fits)
-    # A model that gives ranges knows that a cause brings large moves, which no news seldom does.
-    is_ranged = moved and any(item.range for item in news)
-    rarity = min(1, transition.query.state.usual_move / abs(move)) if is_ranged else 1
+    # Weights for all days favour no news, which seldom brings a move far above the usual one.
+    usual = transition.query.state.usual_move
+    rarity = usual / max(abs(move), usual) if attributor.ordinary_days else 1
     explained = fitting > max(null * rarity, others)
     if explained:
         best = next(item for item in news if item.fits)

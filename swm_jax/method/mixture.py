@@ -26,8 +26,6 @@ from swm_jax.support.times import iso_time
 
 # A model gets this many queries at once. More would share more prefixes, but need more memory.
 CHUNK = 512
-# A slow model does not read an item whose odds against no news are below this.
-MIN_ODDS = 1 / 30
 
 T = TypeVar("T")
 
@@ -69,8 +67,9 @@ def mix(
     Each query's weights end with the null outcome's. The attributor only adds its remarks. With no
     `policy`, as in a what-if, every item is read.
     """
-    own, most = (about(world_model).max_items, policy.max_effects) if policy else (None, 0)
-    heavy = [worth_reading(q, own, most) for q in weights]
+    known = about(world_model)
+    own, most = (known.max_items, policy.max_effects) if policy else (None, 0)
+    heavy = [worth_reading(q, own, known.min_odds, most) for q in weights]
     asked = [query.only(indices) for query, indices in zip(queries, heavy, strict=True)]
     for query, q, read, indices, effects in zip(
         queries, weights, asked, heavy, ask_effects(world_model, asked), strict=True
@@ -102,12 +101,14 @@ def mix(
         yield forecast.noting(*notes)
 
 
-def worth_reading(weights: np.ndarray, max_items: int | None, max_effects: int = 0) -> list[int]:
+def worth_reading(
+    weights: np.ndarray, max_items: int | None, min_odds: float, max_effects: int = 0
+) -> list[int]:
     """Returns the indices of the heaviest items, within the model's limit and the user's.
 
     A model with a limit of its own is slow, so it also skips items that can hardly matter.
     """
-    least = 0 if max_items is None else MIN_ODDS * weights[-1]
+    least = 0 if max_items is None else min_odds * weights[-1]
     heaviest = np.argsort(-weights[:-1], kind="stable")[:max_items][: max_effects or None]
     return sorted(i for i in heaviest.tolist() if weights[i] >= least)
 

@@ -37,6 +37,8 @@ class About:
     data_sha256: Mapping[str, Sequence[str]] = field(default_factory=dict)
     invented: bool = False  # It learned from the demo's invented records.
     max_items: int | None = None  # A slow world model reads only a forecast's heaviest items.
+    min_odds: float = 1 / 6  # Nor does it read an item with lower odds against no news.
+    ordinary_days: bool = False  # Its weights suit all days, and not just those that moved.
     two_sizes: bool = False  # It sizes supposed news apart, so real days cannot calibrate that.
     notes: tuple[str, ...] = ()  # Caveats that go with each of its answers.
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from swm_jax import SocialWorldModel
 from tests.formats.write_reader import TRAIN
 from tests.helpers import read_lines
 
@@ -29,6 +30,8 @@ def assert_gives(run, model, step):
 
 def test_a_finished_model(run):
     assert_gives(run, "model", 4)
+    about = SocialWorldModel.load("model").world_model.about
+    assert (about.max_items, about.min_odds, about.two_sizes) == (3, 1 / 6, False)
 
 
 def test_a_stopped_run_exports_and_continues_with_its_own_backbone_and_prompt(run):

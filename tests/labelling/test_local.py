@@ -129,3 +129,19 @@ def test_a_template_that_opens_its_thinking_is_closed(tmp_path):
     (tokens,) = ChatFormat(tmp_path).encode(["Hello"])
     text = transformers.AutoTokenizer.from_pretrained(tmp_path).decode(tokens)
     assert text == "Hello A:<think>\n\n</think>\n\n"
+
+
+@pytest.mark.parametrize(
+    "template, text",
+    [
+        ("{{ strftime_now('%Y') }}{% generation %}!{%- endgeneration %}", "2025!"),
+        ("{{ strftime_now('%Y') if strftime_now is defined else 'Any day' }}", "Any day"),
+    ],
+)
+def test_a_template_that_wants_the_date_gets_the_same_on_every_day(template, text, tmp_path):
+    save_backbone(tmp_path, "smollm3")
+    edit_json(
+        tmp_path / "tokenizer_config.json", chat_template=template + " {{ messages[0].content }}"
+    )
+    (tokens,) = ChatFormat(tmp_path).encode(["Hello"])
+    assert transformers.AutoTokenizer.from_pretrained(tmp_path).decode(tokens) == f"{text} Hello"

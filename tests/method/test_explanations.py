@@ -4,13 +4,14 @@ import pytest
 
 from swm_jax.method.explanations import explain
 from swm_jax.method.forecast import Forecast, WeighedItem
+from swm_jax.method.protocols import About
 from tests.helpers import DAY, T0, item, read_lines, record, transition, write_lines
 
 
 def explained(*outcomes, target=0.5):
     news = tuple(WeighedItem(i, f"Item {i}", None, *x) for i, x in enumerate(outcomes))
     forecast = Forecast(T0 + DAY, 0.4, 0, 1 - sum(x.weight for x in news), news)
-    return explain(transition(target={"t": T0 + DAY, "p": target}), forecast)
+    return explain(transition(target={"t": T0 + DAY, "p": target}), forecast, About("mine"))
 
 
 def test_news_that_fits_explains_the_move():

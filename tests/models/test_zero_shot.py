@@ -63,7 +63,9 @@ CHANCES = {
 class Scripted(zero_shot.ZeroShot):
     """It looks up its verdict by the first word of the headline."""
 
-    about = zero_shot.About("zero-shot", "new", max_items=zero_shot.MAX_ITEMS, two_sizes=True)
+    about = zero_shot.About(
+        "zero-shot", "new", max_items=3, min_odds=1 / 30, ordinary_days=True, two_sizes=True
+    )
 
     def __init__(self):
         self.constants, self.asked = BY_HAND, set()
@@ -100,6 +102,13 @@ def test_a_headline_that_settles_the_question_overrides_the_others_of_its_day():
     assert paths.paths["a"][0].expected_price > 0.98
     chances = np.array([[0.2, 0.3, 0.5, 0, 0], [0, 0, 0.6, 0.4, 0]])
     assert typed_weights(chances) == pytest.approx([0.2 + 0.5 * 3 / 7, 0.5 * 4 / 7, 0.3])
+
+
+@pytest.mark.parametrize("chances", [(0.9, 0.07, 0.01, 0.01, 0.01), (0.6, 0.25, 0.1, 0.02, 0.03)])
+def test_a_stray_chance_of_the_opposite_does_not_turn_the_sign(chances):
+    typed, prices = Constants.shipped().typed, np.array([0.01, 0.02, 0.1])
+    assert (typed.effect(np.array(chances), prices) < 0).all()
+    assert (typed.effect(np.array(chances[::-1]), 0.995 - prices) > 0).all()
 
 
 def test_a_long_shot_needs_more_evidence_to_be_settled():
@@ -197,6 +206,12 @@ def test_an_earlier_readers_calibration_keeps_its_dynamics():
     assert replace(kept, notes=()) == replace(alone, notes=())
     assert kept.outlook.upper == pytest.approx(0.95, abs=0.01)
     assert "only its ranges are used" in kept.notes[0]
+    forward = calibration(model="old", cutoff="last-price").model_copy(update={"dynamics": Even()})
+    swm = SocialWorldModel.load(Scripted(), calibration=forward)
+    assert swm.forecast(state, ["Won"]).dropped == {"late": 1}
+    pair = old.source.model_copy(update={"models": {"world_model": "a", "attributor": "b"}})
+    with pytest.raises(SwmError, match="another world model"):
+        SocialWorldModel.load(Scripted(), calibration=old.model_copy(update={"source": pair}))
     other = Scripted()
     other.about = zero_shot.About("mine")
     with pytest.raises(SwmError, match="another world model"):

@@ -6,7 +6,9 @@ control tokens are split up as well. We render the template around a placeholder
 message separately.
 """
 
+import re
 from collections.abc import Sequence
+from datetime import date
 from pathlib import Path
 
 import jinja2.sandbox
@@ -20,6 +22,7 @@ from swm_jax.support.files import read_json
 TEMPLATE_FILE = "chat_template.jinja"
 
 _MESSAGE = "\ue000"  # This private-use character holds the message's place in a template.
+_STOPPED_CLOCK = date(2025, 7, 1)
 
 
 class ChatFormat:
@@ -70,8 +73,12 @@ def _render(folder: Path) -> str | None:
         for name, token in settings.items()
         if name.endswith("_token") and token
     }
-    # These are transformers' settings, except that the template is given no clock, because a prompt
-    # must not depend on the day on which it is made.
+    # A prompt must not depend on the day on which it is made. So a template gets no clock, or if it
+    # cannot do without one, a clock that stands still.
+    if "strftime_now is defined" not in template:
+        tokens["strftime_now"] = _STOPPED_CLOCK.strftime
+    # The tag `generation` only marks what transformers would train on.
+    template = re.sub(r"(\{%[-+]?\s*(?:end)?)generation\b", r"\1with", template)
     environment = jinja2.sandbox.ImmutableSandboxedEnvironment(
         trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
     )

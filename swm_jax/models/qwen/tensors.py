@@ -59,7 +59,7 @@ class TensorFiles:
 
     def __init__(self, folder: Path, wanted: Callable[[str], bool] = bool) -> None:
         self.folder = folder
-        self._homes = {}
+        self._homes: dict[str, tuple[Path, str]] = {}
         for name in files_holding(folder, wanted):
             try:
                 with safe_open(folder / name, framework="numpy") as file:

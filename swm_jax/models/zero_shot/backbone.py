@@ -193,8 +193,8 @@ def _through(
     """Returns a layer's output [B, L, D], and `past` with the keys and values of these tokens."""
     # A norm takes one block at a time, because XLA orders a sum by the size of its array.
     normed = jax.lax.map(lambda block: layer.input_layernorm(block), x)
-    q, *new = layer.self_attn.project(normed, angles, normed, angles)
-    new = jnp.stack(new, axis=1).swapaxes(2, 3)
+    q, k, v = layer.self_attn.project(normed, angles, normed, angles)
+    new = jnp.stack([k, v], axis=1).swapaxes(2, 3)
 
     def attend(b: jax.Array, state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         past = jax.lax.dynamic_update_slice_in_dim(state[0], new[b], position[b, 0], axis=2)

@@ -24,6 +24,7 @@ from swm_jax.support.hub import download_size
 log = logging.getLogger(__name__)
 
 MAX_ITEMS = 3  # Only this many of a day's real items are read, because reading is slow.
+MIN_ODDS = 1 / 30  # Nor is one read whose odds against no news are below this.
 
 _TYPED = (
     "zero-shot takes a typed headline as true and new, and reads neither the rules nor the date. "
@@ -64,6 +65,8 @@ class ZeroShot:
             longest_step=1,
             data_sha256={"data.train": constants.data_sha256},
             max_items=MAX_ITEMS,
+            min_odds=MIN_ODDS,
+            ordinary_days=True,
             two_sizes=True,
             notes=tuple(notes),
         )
@@ -135,7 +138,8 @@ def for_a_second_look(logits: np.ndarray) -> list[int]:
     A single item is always read. It may bear on the question even though the screen finds nothing
     in common between them.
     """
-    return [0] if len(logits) == 1 else worth_reading(softmax(np.append(logits, 0)), MAX_ITEMS)
+    weights = softmax(np.append(logits, 0))
+    return [0] if len(logits) == 1 else worth_reading(weights, MAX_ITEMS, MIN_ODDS)
 
 
 def _announce_download(reader: Reader) -> None:

@@ -14,7 +14,7 @@ from swm_jax.models.qwen.network import Blueprint, in_head, merge_weights
 from swm_jax.models.trained import TrainedModel
 from swm_jax.models.zero_shot.constants import Constants
 from swm_jax.models.zero_shot.head import ReaderHead, head_for
-from swm_jax.models.zero_shot.model import MAX_ITEMS
+from swm_jax.models.zero_shot.model import MAX_ITEMS, MIN_ODDS
 from swm_jax.models.zero_shot.reader import Reader
 from swm_jax.support.errors import SwmError
 
@@ -26,8 +26,9 @@ class TunedReader(TrainedModel):
         # The head began from constants that were fitted on files of their own.
         fitted = (*about.data_sha256.get("data.train", ()), *Constants.shipped().data_sha256)
         hashes = {**about.data_sha256, "data.train": fitted}
-        two_sizes = self._kind is ReaderHead
-        return replace(about, max_items=MAX_ITEMS, data_sha256=hashes, two_sizes=two_sizes)
+        about = replace(about, max_items=MAX_ITEMS, data_sha256=hashes)
+        is_current = self._kind is ReaderHead
+        return replace(about, min_odds=MIN_ODDS, two_sizes=True) if is_current else about
 
     def warm_up(self) -> None:
         self._reader.warm_up()

@@ -56,7 +56,7 @@ class Sizes(NamedTuple):
         """Returns where one headline takes the price 4 times in 5, if it is the cause."""
         shifts = log_odds(price + self.moves(price)) - log_odds(price)
         prices = moved(price, shifts[:, None] + self.deviation * _NOISE).ravel()
-        weights, tail = _as_the_cause(chances).repeat(len(_NOISE)), (1 - LEVEL) / 2
+        weights, tail = _as_the_cause(chances).clip(0).repeat(len(_NOISE)), (1 - LEVEL) / 2
         low, high = np.quantile(prices, [tail, 1 - tail], weights=weights, method="inverted_cdf")
         mean = price + self.effect(chances, price)  # A rare upset can pull this outside.
         return float(min(low, mean)), float(max(high, mean))
@@ -95,9 +95,14 @@ def typed_weights(chances: np.ndarray) -> np.ndarray:
 def _as_the_cause(chances: Any) -> Any:
     """Supposes that the headline does something, as far as that is believable.
 
-    If it probably does nothing, its other chances are noise, and must not add up to a large effect.
+    Small chances are noise, which must not add up to a large effect. So they are not scaled up if
+    the headline probably does nothing. And settling against its own direction counts mostly as a
+    mere move, or at a low price a stray 1% on Yes would outweigh a sure fall.
     """
-    is_nothing = np.arange(len(Verdict)) == Verdict.NOTHING
-    something = chances * ~is_nothing
-    scaled = something / something.sum(-1, keepdims=True).clip(0.5)
-    return scaled + is_nothing * (1 - scaled.sum(-1, keepdims=True)).clip(0)
+    xp = chances.__array_namespace__()
+    no, lower, _, higher, yes = xp.moveaxis(chances, -1, 0)
+    down, up = no + lower, higher + yes
+    larger, total = xp.maximum(down, up).clip(1e-9), (down + up).clip(0.5)
+    no, yes = no * down / larger, yes * up / larger
+    rest = (total - down - up).clip(0)
+    return xp.stack([no, down - no, rest, up - yes, yes], -1) / total[..., None]
