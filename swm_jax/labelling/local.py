@@ -10,8 +10,9 @@ from scipy.special import expit
 from swm_jax.labelling import prompts
 from swm_jax.labelling.teacher import LabelTask
 from swm_jax.method.types import Transition
-from swm_jax.models.next_token import NextToken, open_language_model
+from swm_jax.models.next_token import NextToken
 from swm_jax.models.qwen.chat_format import ChatFormat
+from swm_jax.models.qwen.folder import open_language_model
 from swm_jax.support.cache import Answer, AnswerCache
 from swm_jax.support.chat_pool import Report
 from swm_jax.support.errors import Location

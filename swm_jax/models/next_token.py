@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from swm_jax.models.qwen.folder import ModelFolder
+from swm_jax.models.qwen.folder import ModelFolder, check_finite
 from swm_jax.models.qwen.network import HEAD, Network, merge_weights, split_weights
 from swm_jax.models.qwen.packing import Packed
 from swm_jax.models.qwen.scoring import scored_batches, scoring_layout
@@ -22,26 +22,12 @@ from swm_jax.support.errors import Location, SwmError
 ROW_LENGTHS = (256, 512, 640, 768, 1024, 1536, 2048, 3072, 4096)
 
 
-def open_language_model(source: Location) -> ModelFolder:
-    folder = ModelFolder(source)
-    if folder.card:
-        raise SwmError(
-            "A finished model has no vocabulary head. Name a language model.", file=source
-        )
-    return folder
-
-
 def check_distinct(answers: dict[str, int], source: Location) -> None:
     if len(set(answers.values())) < len(answers):
         raise SwmError(
             f"Two of {', '.join(answers)} begin with the same token. Use another model.",
             file=source,
         )
-
-
-def check_finite(outputs: np.ndarray, folder: ModelFolder) -> None:
-    if not np.isfinite(outputs).all():
-        raise SwmError("The model's output is not finite. Fetch it again.", file=folder.source)
 
 
 class NextToken:

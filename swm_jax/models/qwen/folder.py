@@ -284,6 +284,20 @@ class ModelFolder:
         return head
 
 
+def open_language_model(source: Location) -> ModelFolder:
+    folder = ModelFolder(source)
+    if folder.card:
+        raise SwmError(
+            "A finished model has no vocabulary head. Name a language model.", file=source
+        )
+    return folder
+
+
+def check_finite(outputs: np.ndarray, folder: ModelFolder) -> None:
+    if not np.isfinite(outputs).all():
+        raise SwmError("The model's output is not finite. Fetch it again.", file=folder.source)
+
+
 def _is_among_first(layers: int, name: str) -> bool:
     return name.startswith((EMBEDDINGS, *(f"{LAYERS}{i}." for i in range(layers))))
 

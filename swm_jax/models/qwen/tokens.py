@@ -1,6 +1,5 @@
 """Turns prompts into tokens. If a prompt is too long, only its rules and its article are cut."""
 
-import json
 import logging
 from collections import Counter
 from pathlib import Path
@@ -11,7 +10,6 @@ from tokenizers import Tokenizer
 from swm_jax.method.types import NewsItem, Query
 from swm_jax.models.qwen.prompts import Kind, PromptFormat, shown_item
 from swm_jax.support.errors import SwmError
-from swm_jax.support.files import read_json
 from swm_jax.support.text import plain
 from swm_jax.support.times import iso_time
 
@@ -31,14 +29,17 @@ def load_tokenizer(folder: Path) -> Tokenizer:
     importing it would slow the start of every what-if. Tests check that both give the same ids.
     """
     path = folder / "tokenizer.json"
-    spec = read_json(path)
-    spec.update(added_tokens=[], truncation=None, padding=None)
     try:
-        return Tokenizer.from_str(json.dumps(spec))
+        stock = Tokenizer.from_file(str(path))
     except Exception as error:  # The tokenizers library raises a plain Exception.
         raise SwmError(
             f"This is not a valid tokenizer ({error}). Restore the file.", file=path
         ) from None
+    tokenizer = Tokenizer(stock.model)
+    for part in ("normalizer", "pre_tokenizer", "post_processor", "decoder"):
+        if (own := getattr(stock, part)) is not None:
+            setattr(tokenizer, part, own)
+    return tokenizer
 
 
 class PromptEncoder:

@@ -23,10 +23,9 @@ import numpy as np
 from flax import nnx
 
 from swm_jax.environment import usable_cache
-from swm_jax.models.next_token import check_finite
 from swm_jax.models.qwen.attention import dense_attention
 from swm_jax.models.qwen.decoder import Layer, rotary_angles
-from swm_jax.models.qwen.folder import ModelFolder
+from swm_jax.models.qwen.folder import ModelFolder, check_finite
 from swm_jax.models.qwen.int8 import ConvertingLinear, ExactLinear, Int8Linear
 from swm_jax.models.qwen.network import EMBEDDINGS, LAYERS, Weights, merge_weights, split_weights
 from swm_jax.models.qwen.tensors import TensorFiles
@@ -57,11 +56,12 @@ class Backbone:
         self._known: Prompt = np.zeros(0, np.int32)  # The tokens whose keys every prompt may use.
         self._graph, self._shapes = self._outline(ExactLinear)
         self._apply = jax.jit(self._layer, compiler_options=_ON_A_CPU)
+        self._starts: dict[int, list[jax.Array]] = {}
 
     def states(self, prompts: Sequence[Prompt]) -> Iterator[tuple[int, np.ndarray]]:
         """Yields each prompt's number, and its last hidden state with a mean square of 1. [D]"""
         for size in sorted({places(prompt, self._known) for prompt in prompts}):
-            pasts = [self._past(size, layer.get("past", 0)) for layer in self.layers]
+            pasts = list(self._first_pasts(size))
             for step in passes(prompts, self._known, size):
                 x, angles = self._embedded(step.tokens, step.position)
                 for i, layer in enumerate(self.layers):
@@ -91,6 +91,11 @@ class Backbone:
 
     def _outline(self, linear: Callable) -> tuple[nnx.GraphDef, Weights]:
         return split_weights(nnx.eval_shape(lambda: Layer(self.arch, linear, "xla")))
+
+    def _first_pasts(self, size: int) -> list[jax.Array]:
+        if size not in self._starts:
+            self._starts = {size: [self._past(size, x.get("past", 0)) for x in self.layers]}
+        return self._starts[size]
 
     def _past(self, size: int, known: Any = 0) -> jax.Array:
         past = np.zeros((2, self.arch.num_key_value_heads, size, self.arch.head_dim), np.float32)

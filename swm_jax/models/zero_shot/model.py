@@ -11,7 +11,7 @@ from swm_jax.method.mixture import softmax, worth_reading
 from swm_jax.method.protocols import About, Remarks
 from swm_jax.method.types import Query
 from swm_jax.models.backbones import RELEASE_DATES
-from swm_jax.models.next_token import open_language_model
+from swm_jax.models.qwen.folder import open_language_model
 from swm_jax.models.zero_shot import screen
 from swm_jax.models.zero_shot.classifier import Classifier, classifier_for, classifier_id
 from swm_jax.models.zero_shot.constants import BACKBONE, Constants
