@@ -20,7 +20,7 @@ from swm_jax.method.forecast import log_odds
 from swm_jax.method.posterior import posterior
 from swm_jax.models.settings import ModelSettings
 from swm_jax.models.zero_shot import classifier, constants, screen
-from swm_jax.models.zero_shot.cases import Case, training_cases
+from swm_jax.models.zero_shot.cases import InventedCase, training_cases
 from swm_jax.models.zero_shot.model import ZeroShot, for_a_second_look
 from swm_jax.models.zero_shot.verdicts import LEVEL, Sizes, Verdict
 from swm_jax.support.files import sha256, write_json
@@ -48,7 +48,7 @@ def fit(data: Annotated[Path | None, typer.Argument()] = None) -> None:
     print(f"Fitted on {len(cases):,} cases and {len(days):,} real days: {constants.FILE.parent}")
 
 
-def typed_sizes(cases: Sequence[Case]) -> Sizes:
+def typed_sizes(cases: Sequence[InventedCase]) -> Sizes:
     """Fits the step on the cases that move a price. Those that settle it go all of the way."""
     moving = [case for case in cases if case.verdict in (Verdict.LOWER, Verdict.RAISE)]
     before, after = np.array([(case.before, case.after) for case in moving]).T

@@ -26,7 +26,7 @@ from swm_jax.method.candidates import Cutoff
 from swm_jax.method.forecast import log_odds, moved
 from swm_jax.method.metrics import interval_score
 from swm_jax.models.settings import ModelSettings
-from swm_jax.models.zero_shot.cases import Case, read_cases
+from swm_jax.models.zero_shot.cases import InventedCase, read_cases
 from swm_jax.models.zero_shot.model import ZeroShot
 from swm_jax.models.zero_shot.verdicts import LEVEL
 from zero_shot.days import Caused, caused_days, fitted_files, labelled_days
@@ -65,7 +65,7 @@ def score(
         print_forecasts("Ordinary days", swm, sample, "target")
 
 
-def print_what_ifs(title: str, swm: SocialWorldModel, cases: Sequence[Case]) -> None:
+def print_what_ifs(title: str, swm: SocialWorldModel, cases: Sequence[InventedCase]) -> None:
     answers = [swm.simulate(State.daily(x.question, [x.before]), x.headline)[0] for x in cases]
     kind = np.array([case.kind for case in cases])
     before, after = np.array([(case.before, case.after) for case in cases]).T

@@ -173,7 +173,7 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
 def test_a_query_holds_no_hindsight():
     leaky = transition(future=[0.987], news=[item("a", attribution_score=0.987), item("b")])
     assert "0.987" not in repr(leaky.query)
-    assert set(vars(leaky.query)) == {"state", "news", "t"}
+    assert set(vars(leaky.query)) == {"state", "news", "t", "supposed"}
 
 
 def test_hub_files_are_downloaded(tmp_path):

@@ -18,7 +18,7 @@ from swm_jax.environment import usable_cache
 from swm_jax.method.forecast import moved
 from swm_jax.models.zero_shot import classifier, screen
 from swm_jax.models.zero_shot import model as zero_shot
-from swm_jax.models.zero_shot.cases import Case, read_cases, some_of, training_cases
+from swm_jax.models.zero_shot.cases import InventedCase, read_cases, some_of, training_cases
 from swm_jax.models.zero_shot.classifier import Classifier
 from swm_jax.models.zero_shot.constants import BACKBONE, Constants
 from swm_jax.models.zero_shot.reader import Reader
@@ -221,7 +221,7 @@ def test_an_earlier_readers_calibration_keeps_its_dynamics():
 def test_the_heads_fit_is_that_of_torch():
     rng, kinds = np.random.default_rng(0), ["no", "down", "off", "up", "yes"]
     truth = rng.integers(0, 5, 900)
-    cases = [Case("Q?", 0.5, kinds[i], [0, 0.3, 0.5, 0.7, 1][i], "a") for i in truth]
+    cases = [InventedCase("Q?", 0.5, kinds[i], [0, 0.3, 0.5, 0.7, 1][i], "a") for i in truth]
     states = 3 * np.eye(5, 8)[truth] + rng.normal(5, 1, (900, 8))
     x = torch.tensor(np.column_stack([(states - states.mean(0)) / states.std(0), [10] * 900]))
     weight = torch.zeros((9, 5), dtype=float, requires_grad=True)

@@ -16,7 +16,7 @@ FOLDER = Path(__file__).with_name("cases")
 LEAST_SHIFT = 0.12  # A smaller change in log-odds counts as none.
 
 
-class Case(NamedTuple):
+class InventedCase(NamedTuple):
     question: str
     before: float
     kind: str
@@ -38,7 +38,7 @@ class Case(NamedTuple):
         return Verdict(Verdict.NOTHING + int(np.sign(shift)) * (abs(shift) >= LEAST_SHIFT))
 
 
-def read_cases(file: Path) -> list[Case]:
+def read_cases(file: Path) -> list[InventedCase]:
     cases, asked = [], None
     for number, line in enumerate(file.read_text(encoding="utf-8-sig").splitlines(), 1):
         if not line.strip():
@@ -58,15 +58,15 @@ def read_cases(file: Path) -> list[Case]:
         if kind == "Q":
             asked = text, float(price)
         elif asked:
-            cases.append(Case(*asked, kind, float(price), text))
+            cases.append(InventedCase(*asked, kind, float(price), text))
     return cases
 
 
-def training_cases() -> list[Case]:
+def training_cases() -> list[InventedCase]:
     return [case for file in sorted(FOLDER.glob("*.tsv")) for case in read_cases(file)]
 
 
-def some_of(cases: Sequence[Case], count: int) -> list[Case]:
+def some_of(cases: Sequence[InventedCase], count: int) -> list[InventedCase]:
     """Takes about `count` cases from all over. A question's stay together, as they read faster."""
     questions = list(dict.fromkeys(case.question for case in cases))
     places = np.linspace(0, len(questions) - 1, len(questions) * count // len(cases))

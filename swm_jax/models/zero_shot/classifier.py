@@ -15,7 +15,7 @@ from safetensors.numpy import load_file, save
 from scipy.special import log_softmax
 
 from swm_jax.environment import usable_cache
-from swm_jax.models.zero_shot.cases import Case, some_of, training_cases
+from swm_jax.models.zero_shot.cases import InventedCase, some_of, training_cases
 from swm_jax.models.zero_shot.constants import BACKBONE
 from swm_jax.models.zero_shot.reader import PREAMBLE, Reader
 from swm_jax.models.zero_shot.verdicts import Verdict
@@ -47,7 +47,7 @@ class Classifier(NamedTuple):
         return odds / odds.sum(-1, keepdims=True)
 
     @classmethod
-    def fit(cls, states: np.ndarray, cases: Sequence[Case]) -> Self:
+    def fit(cls, states: np.ndarray, cases: Sequence[InventedCase]) -> Self:
         from scipy.optimize import minimize
 
         usual, spread = states.mean(0), states.std(0) + 1e-6
