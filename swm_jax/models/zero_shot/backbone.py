@@ -31,6 +31,7 @@ from swm_jax.models.qwen.network import EMBEDDINGS, LAYERS, Weights, merge_weigh
 from swm_jax.models.qwen.tensors import TensorFiles
 from swm_jax.models.qwen.tokens import Prompt
 from swm_jax.models.zero_shot.passes import Pass, passes, places
+from swm_jax.support.cache import cache_key
 from swm_jax.support.errors import SwmError
 from swm_jax.support.files import atomic, locked, remove_leftovers
 from swm_jax.support.progress import tracked
@@ -52,7 +53,7 @@ class Backbone:
 
     def __init__(self, folder: ModelFolder, depth: int) -> None:
         self.folder, self.arch = folder, folder.architecture.first_layers(depth)
-        self.identity = folder.identity(depth).hex()
+        self.identity = _identity(folder, depth)
         self._known: Prompt = np.zeros(0, np.int32)  # The tokens whose keys every prompt may use.
         self._graph, self._shapes = self._outline(ExactLinear)
         self._apply = jax.jit(self._layer, compiler_options=_ON_A_CPU)
@@ -131,7 +132,7 @@ class Int8Backbone(Backbone):
 
     def __init__(self, folder: ModelFolder, depth: int, examples: Prompt) -> None:
         super().__init__(folder, depth)
-        self.identity = folder.identity(depth, FORMAT_VERSION, examples.tolist()).hex()
+        self.identity = _identity(folder, depth, FORMAT_VERSION, examples.tolist())
         self._known = examples
         self._graph, self._shapes = self._outline(Int8Linear)
 
@@ -190,6 +191,12 @@ class Int8Backbone(Backbone):
         except (OSError, ValueError, EOFError):
             return None
         return jax.device_put(layers, may_alias=True)
+
+
+def _identity(folder: ModelFolder, *usage: Any) -> str:
+    """Finished models that differ only in their heads share what they have read."""
+    own = cache_key(folder.fingerprint(), *usage) if folder.card else folder.identity(*usage)
+    return own.hex()
 
 
 def _through(
