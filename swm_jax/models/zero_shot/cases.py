@@ -10,6 +10,7 @@ from swm_jax.method.forecast import log_odds
 from swm_jax.method.types import NewsItem
 from swm_jax.models.zero_shot.reader import Pair
 from swm_jax.models.zero_shot.verdicts import Verdict
+from swm_jax.support.documents import read_text
 from swm_jax.support.errors import SwmError
 
 FOLDER = Path(__file__).with_name("cases")
@@ -40,11 +41,11 @@ class InventedCase(NamedTuple):
 
 def read_cases(file: Path) -> list[InventedCase]:
     cases, asked = [], None
-    for number, line in enumerate(file.read_text(encoding="utf-8-sig").splitlines(), 1):
+    for number, line in enumerate(read_text(file).splitlines(), 1):
         if not line.strip():
             continue
         try:
-            kind, price, text = (field.strip() for field in line.split("\t"))
+            kind, price, text = (field.strip() for field in line.strip().split("\t"))
             is_right = 0 <= float(price) <= 1 and text and (asked or kind == "Q")
         except ValueError:
             is_right = False
@@ -59,6 +60,8 @@ def read_cases(file: Path) -> list[InventedCase]:
             asked = text, float(price)
         elif asked:
             cases.append(InventedCase(*asked, kind, float(price), text))
+    if not cases:
+        raise SwmError("There is no case here. Give a question and its headlines.", file=file)
     return cases
 
 
