@@ -18,16 +18,16 @@ from swm_jax import NewsPolicy, SocialWorldModel, brief, evaluate, read_transiti
 from swm_jax.corpus.snapshot import Snapshot
 from swm_jax.corpus.store import open_corpus
 from swm_jax.evaluation.intervals import Bootstrap
-from swm_jax.inference.briefing import LARGE_MOVE
 from swm_jax.interfaces.cli.options import CalibrationFile, day_option
 from swm_jax.interfaces.cli.runner import run
 from swm_jax.method.explanations import explain
-from swm_jax.method.sampling import JUMP_Z, draw
+from swm_jax.method.sampling import draw
 from swm_jax.models.dynamics.features import is_central
 from swm_jax.reporting.brief import MOST_LIKELY, record_table
 from swm_jax.support.progress import tracked
 from swm_jax.support.tables import Table
 from swm_jax.support.times import DAY, HOUR, midnight
+from zero_shot.days import is_large
 
 app = typer.Typer(
     add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None, help=__doc__
@@ -38,11 +38,7 @@ app = typer.Typer(
 def explanations(records: Path) -> None:
     """Counts the large moves that are called unexplained, by the teacher's best score."""
     swm, counts = SocialWorldModel.load(), Counter[tuple[str, bool]]()
-    days = [
-        day
-        for day in read_transitions(records)
-        if abs(day.delta or 0) >= LARGE_MOVE - 1e-9 and getattr(day, "z_score", 0) > JUMP_Z
-    ]
+    days = list(filter(is_large, read_transitions(records)))
     forecasts = swm.forecast_alone((day.query for day in days), NewsPolicy())
     for day, forecast in zip(days, forecasts, strict=True):
         best = max(day.scores or [0])

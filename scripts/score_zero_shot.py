@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import typer
-from scipy import optimize, stats
+from scipy import stats
 
 from swm_jax import NewsPolicy, SocialWorldModel, State, Transition, read_transitions
 from swm_jax.evaluation.comparison import Method
@@ -88,9 +88,7 @@ def print_what_ifs(title: str, swm: SocialWorldModel, cases: Sequence[InventedCa
 def print_caused(title: str, model: ZeroShot, days: Caused, fitted: Caused) -> None:
     """The rule that reads no text is a + b × price, and its range has one width in log-odds."""
     change, usual = days.after - days.before, fitted.after - fitted.before
-    line = optimize.minimize(
-        lambda x: np.sum((np.polyval(x, fitted.before) - usual) ** 2), [0, 0]
-    ).x
+    line = np.polyfit(fitted.before, usual, 1)
     effects = np.concatenate(model.effects(days.queries)), np.polyval(line, days.before)
     width = np.quantile(abs(log_odds(fitted.after) - log_odds(fitted.before)), LEVEL)
     ranges = (

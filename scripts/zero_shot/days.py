@@ -10,7 +10,7 @@ from swm_jax.corpus.records import read_transitions
 from swm_jax.inference.briefing import LARGE_MOVE
 from swm_jax.method.candidates import NewsPolicy, candidate_scores, choose_candidates
 from swm_jax.method.sampling import JUMP_Z
-from swm_jax.method.types import Query
+from swm_jax.method.types import Query, Transition
 
 CAUSE = 0.5  # A day has a cause if the teacher gave its best item at least this score.
 
@@ -32,6 +32,10 @@ class Caused(NamedTuple):
     events: list[str]
 
 
+def is_large(day: Transition) -> bool:
+    return abs(day.delta or 0) >= LARGE_MOVE - 1e-9 and getattr(day, "z_score", 0) > JUMP_Z
+
+
 def fitted_files(data: Path) -> list[Path]:
     return [data / "train.jsonl", data / "valid.jsonl"]
 
@@ -42,8 +46,8 @@ def labelled_days(files: Iterable[Path]) -> list[Day]:
     for t in (transition for file in files for transition in read_transitions(file)):
         chosen = choose_candidates(t.query, NewsPolicy(max_news=0)).indices
         if (scores := candidate_scores(t, chosen)) and t.target and t.target.p is not None:
-            large = abs(t.delta or 0) >= LARGE_MOVE - 1e-9 and getattr(t, "z_score", 0) > JUMP_Z
-            days.append(Day(t.query.only(chosen), np.array(scores), t.target.p, t.event_id, large))
+            query = t.query.only(chosen)
+            days.append(Day(query, np.array(scores), t.target.p, t.event_id, is_large(t)))
     return sorted(days, key=lambda day: day.query.t)
 
 

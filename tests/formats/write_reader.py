@@ -5,22 +5,15 @@ python -m tests.formats.write_reader tests/formats/readers/NAME.tar.gz
 Add an archive whenever the reader's head changes. Never rewrite an old one.
 """
 
-import signal
-import sys
-import tarfile
-import tempfile
-from contextlib import chdir
 from pathlib import Path
-from unittest.mock import patch
 
 import torch
 
 from swm_jax.corpus.invented_world import invent_world
 from swm_jax.corpus.records import write_transitions
 from swm_jax.models.zero_shot.reader import PREAMBLE
-from swm_jax.training.checkpoints import Checkpoints
-from tests.formats.write_samples import anonymous, swm
-from tests.helpers import edit_json, save_backbone
+from tests.formats.write_samples import pack, swm, write_stopped_run
+from tests.helpers import save_backbone
 
 SETTINGS = {"data.train": "train.jsonl", "data.valid": "valid.jsonl", "batch_size": 4}
 SETTINGS |= {"max_steps": 4, "checkpoint_every": 2}
@@ -34,12 +27,7 @@ def write_reader():
         write_transitions(f"{split}.jsonl", transitions[:count])
     swm(f"{TRAIN} --config.backbone=backbone --workdir ../whole")
     swm("export ../whole --step 4 --out model")
-    save = Checkpoints.save
-    with patch.object(
-        Checkpoints, "save", lambda *x: save(*x) or signal.raise_signal(signal.SIGINT)
-    ):
-        swm(f"{TRAIN} --config.backbone=backbone --workdir run", code=130)
-    edit_json(Path("run/run.json"), backbone="backbone")  # So that it can move.
+    write_stopped_run(f"{TRAIN} --config.backbone=backbone")
     swm("forecast test.jsonl --world-model model --posterior --out step-4.jsonl")
     for step in (0, 2):
         swm(f"export run --step {step} --out ../{step}")
@@ -47,8 +35,4 @@ def write_reader():
 
 
 if __name__ == "__main__":
-    with tarfile.open(sys.argv[1], "x:gz") as archive, tempfile.TemporaryDirectory() as scratch:
-        (folder := Path(scratch, "samples")).mkdir()
-        with chdir(folder):
-            write_reader()
-        archive.add(folder, ".", filter=anonymous)
+    pack(write_reader)

@@ -42,6 +42,15 @@ def swm(command, code=0):
         assert stop.code == code, command
 
 
+def write_stopped_run(train):
+    save = Checkpoints.save
+    with patch.object(
+        Checkpoints, "save", lambda *x: save(*x) or signal.raise_signal(signal.SIGINT)
+    ):
+        swm(f"{train} --workdir run", code=130)
+    edit_json(Path("run/run.json"), backbone="backbone")  # So that it can move.
+
+
 def write_samples():
     save_backbone(
         Path("backbone"), "qwen3", hidden_size=8, intermediate_size=8, num_hidden_layers=1
@@ -58,12 +67,7 @@ def write_samples():
     for kind, config in [("world_model", "wm_small"), ("attributor", "attributor_small")]:
         swm(f"{TRAIN} --config {config} --workdir ../{kind}")
         Path("..", kind, "model").rename(kind)
-    save = Checkpoints.save
-    with patch.object(
-        Checkpoints, "save", lambda *x: save(*x) or signal.raise_signal(signal.SIGINT)
-    ):
-        swm(f"{TRAIN} --config wm_small --workdir run", code=130)
-    edit_json(Path("run/run.json"), backbone="backbone")  # So that it can move.
+    write_stopped_run(f"{TRAIN} --config wm_small")
     swm("export run --out ../exported")
     swm("forecast test.jsonl --world-model ../exported --posterior --out from-run.jsonl")
 
@@ -80,9 +84,13 @@ def anonymous(entry):
         return entry.replace(uid=0, gid=0, uname="", gname="", mtime=0, deep=False)
 
 
-if __name__ == "__main__":
+def pack(write):
     with tarfile.open(sys.argv[1], "x:gz") as archive, tempfile.TemporaryDirectory() as scratch:
         (folder := Path(scratch, "samples")).mkdir()
         with chdir(folder):
-            write_samples()
+            write()
         archive.add(folder, ".", filter=anonymous)
+
+
+if __name__ == "__main__":
+    pack(write_samples)

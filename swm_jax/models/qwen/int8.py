@@ -64,6 +64,7 @@ def _in_panels(weight: jax.Array) -> jax.Array:
 
 
 def _multiply(context: Any, *buffers: Any) -> None:
+    """Fills in the wanted rows of the sums. The others hold anything, and reach no result."""
     sums, x, weight, wanted = map(np.asarray, buffers)
     if wanted.any():
         (panels,) = _session().run(None, {"x": x[wanted], "weight": weight})

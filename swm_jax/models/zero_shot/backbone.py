@@ -11,7 +11,7 @@ Axes: B blocks, L tokens in a block, S positions, G key/value heads, H head size
 import logging
 import os
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
@@ -51,11 +51,13 @@ _ON_A_CPU = {
 class Backbone:
     """Computes in fp32, from the weights as they were published."""
 
+    LINEAR: Callable = ExactLinear
+
     def __init__(self, folder: ModelFolder, depth: int) -> None:
         self.folder, self.arch = folder, folder.architecture.first_layers(depth)
         self.identity = _identity(folder, depth)
         self._known: Prompt = np.zeros(0, np.int32)  # The tokens whose keys every prompt may use.
-        self._graph, self._shapes = self._outline(ExactLinear)
+        self._graph, self._shapes = self._outline(self.LINEAR)
         self._apply = jax.jit(self._layer, compiler_options=_ON_A_CPU)
         self._starts: dict[int, list[jax.Array]] = {}
 
@@ -77,17 +79,14 @@ class Backbone:
 
     @cached_property
     def layers(self) -> list[Weights]:
-        count = self.arch.num_hidden_layers
-        return [
-            jax.device_put(self._published(i)) for i in tracked("Loading weights", range(count))
-        ]
+        numbers = tracked("Loading weights", range(self.arch.num_hidden_layers))
+        return [jax.device_put(self._published(i, self._shapes)) for i in numbers]
 
     @cached_property
     def _files(self) -> TensorFiles:
         return self.folder.first_tensors(self.arch.num_hidden_layers)
 
-    def _published(self, layer: int) -> Weights:
-        names = self._outline(ExactLinear)[1]
+    def _published(self, layer: int, names: Iterable[str]) -> Weights:
         return {name: self._files.read(f"{LAYERS}{layer}.{name}") for name in names}
 
     def _outline(self, linear: Callable) -> tuple[nnx.GraphDef, Weights]:
@@ -130,11 +129,12 @@ class Backbone:
 class Int8Backbone(Backbone):
     """Computes in int8, with the `examples` that begin every prompt already read."""
 
+    LINEAR = Int8Linear
+
     def __init__(self, folder: ModelFolder, depth: int, examples: Prompt) -> None:
         super().__init__(folder, depth)
         self.identity = _identity(folder, depth, FORMAT_VERSION, examples.tolist())
         self._known = examples
-        self._graph, self._shapes = self._outline(Int8Linear)
 
     @cached_property
     def layers(self) -> list[Weights]:
@@ -159,7 +159,7 @@ class Int8Backbone(Backbone):
 
         They pass in fp32, because an error in their keys and values would shift every reading.
         """
-        graph, index = self._outline(ConvertingLinear)[0], np.arange(len(self._known))[None]
+        (graph, names), index = self._outline(ConvertingLinear), np.arange(len(self._known))[None]
         x, angles = self._embedded(self._known[None], index)
 
         @jax.jit
@@ -175,7 +175,7 @@ class Int8Backbone(Backbone):
 
         layers = []
         for i in tracked("Preparing the reader, once", range(self.arch.num_hidden_layers)):
-            x, layer = convert(self._published(i), x, angles * self.arch.rotary[i])
+            x, layer = convert(self._published(i, names), x, angles * self.arch.rotary[i])
             layers.append(jax.block_until_ready(layer))
         return layers
 
