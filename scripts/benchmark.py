@@ -1,12 +1,5 @@
-"""Times swm_jax against stock transformers on the same work. It needs the `dev` extra.
+"""Runs benchmarks/benchmark.py."""
 
-python scripts/benchmark.py RECORDS [--json]
-"""
+from launch import benchmark
 
-# Each side's process imports this file again. The imports are inside this block, so that it does
-# not load the other sides' libraries.
-if __name__ == "__main__":
-    from benchmarking.command import app
-    from swm_jax.interfaces.cli.runner import run
-
-    run(app)
+benchmark(__file__)

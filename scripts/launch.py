@@ -3,6 +3,7 @@
 This must run where nothing is installed yet, so it imports only the standard library at first.
 """
 
+import os
 import sys
 from importlib.util import find_spec
 from pathlib import Path
@@ -21,3 +22,9 @@ def launch(command: str) -> None:
     from swm_jax.__main__ import main
 
     main([command, *sys.argv[1:]])
+
+
+def benchmark(script: str) -> None:
+    """Becomes the program of the same name in benchmarks/."""
+    path = Path(script).resolve().parents[1] / "benchmarks" / Path(script).name
+    os.execv(sys.executable, [sys.executable, path, *sys.argv[1:]])

@@ -8,6 +8,8 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from swm_jax.analyst.brief.morning import brief
+    from swm_jax.analyst.social_world_model import SocialWorldModel
     from swm_jax.baselines.baseline import Baseline
     from swm_jax.baselines.run import run_baseline as baseline
     from swm_jax.corpus.build import build
@@ -18,7 +20,6 @@ if TYPE_CHECKING:
     from swm_jax.evaluation.rows import read_predictions
     from swm_jax.evaluation.scores import evaluate
     from swm_jax.inference.forecast_file import forecast_file as forecast
-    from swm_jax.inference.social_world_model import SocialWorldModel
     from swm_jax.labelling.label import label
     from swm_jax.method.candidates import NewsPolicy
     from swm_jax.method.protocols import About, Attributor, Dynamics, WorldModel
@@ -33,7 +34,6 @@ if TYPE_CHECKING:
     from swm_jax.training.loop import train
     from swm_jax.workflows.ablate import ablate
     from swm_jax.workflows.backtest import backtest
-    from swm_jax.workflows.brief import brief
     from swm_jax.workflows.calibrate import calibrate
     from swm_jax.workflows.reproduce import reproduce
 
@@ -51,7 +51,7 @@ _PLACES = {
     "WorldModel": "method.protocols:WorldModel",
     "ModelSettings": "models.settings:ModelSettings",
     "Calibration": "models.calibration.calibration:Calibration",
-    "SocialWorldModel": "inference.social_world_model:SocialWorldModel",
+    "SocialWorldModel": "analyst.social_world_model:SocialWorldModel",
     "Baseline": "baselines.baseline:Baseline",
     "read_transitions": "corpus.records:read_transitions",
     "write_transitions": "corpus.records:write_transitions",
@@ -65,7 +65,7 @@ _PLACES = {
     "doctor": "training.doctor.run:doctor",
     "train": "training.loop:train",
     "export": "training.export_run:export_run",
-    "brief": "workflows.brief:brief",
+    "brief": "analyst.brief.morning:brief",
     "calibrate": "workflows.calibrate:calibrate",
     "forecast": "inference.forecast_file:forecast_file",
     "evaluate": "evaluation.scores:evaluate",

@@ -13,13 +13,13 @@ from hypothesis import strategies as st
 from pydantic import TypeAdapter
 
 from swm_jax import Calibration, NewsPolicy, SwmError, read_transitions, write_transitions
+from swm_jax.analyst.pasted import Prices
+from swm_jax.analyst.scenarios import read_scenarios
 from swm_jax.corpus.build import BuildSettings, build
 from swm_jax.corpus.import_files import ImportOptions, import_files
 from swm_jax.evaluation.audit import audit
 from swm_jax.evaluation.scores import evaluate
-from swm_jax.inference.pasted import Prices
 from swm_jax.inference.predictions import Origin, prediction_row
-from swm_jax.inference.scenarios import read_scenarios
 from swm_jax.labelling.prompts import read_item, read_joint
 from swm_jax.method.candidates import choose_candidates
 from swm_jax.method.forecast import Forecast

@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 from dateutil.relativedelta import relativedelta
 
+from swm_jax.corpus.events import Event
 from swm_jax.corpus.store import Market
-from swm_jax.method.events import Event
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _UNITS = {"k": 1e3, "m": 1e6, "mil": 1e6, "b": 1e9, "bil": 1e9, "t": 1e12, "tri": 1e12}

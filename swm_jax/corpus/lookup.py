@@ -30,12 +30,12 @@ from swm_jax.corpus.selection import (
 from swm_jax.corpus.snapshot import Snapshot, state_of
 from swm_jax.corpus.store import Corpus, Market, Window, corpus_in_memory, open_corpus
 from swm_jax.method.candidates import Cutoff, NewsPolicy
-from swm_jax.method.fields import checked_day
-from swm_jax.method.frames import as_frame, published_timestamp, timestamp
 from swm_jax.method.sampling import is_filled
 from swm_jax.method.types import NewsItem, State, Transition
 from swm_jax.support.errors import Location, SwmError
+from swm_jax.support.fields import checked_day
 from swm_jax.support.files import as_path
+from swm_jax.support.frames import as_frame, published_timestamp, timestamp
 from swm_jax.support.times import DAY, day_of, midnight
 
 if TYPE_CHECKING:

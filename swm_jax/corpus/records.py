@@ -3,11 +3,11 @@
 import functools
 from collections.abc import Iterable, Iterator
 
-from swm_jax.method.frames import is_pandas
 from swm_jax.method.ranges import horizon_of
 from swm_jax.method.types import Attribution, Transition
 from swm_jax.support.errors import Location, SwmError, expected
 from swm_jax.support.files import as_path
+from swm_jax.support.frames import is_pandas
 from swm_jax.support.jsonl import read_jsonl, write_jsonl
 
 Locations = Location | Iterable[Location]

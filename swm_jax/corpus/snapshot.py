@@ -9,10 +9,10 @@ from typing import Self
 
 from swm_jax.corpus.closes import Close, known_prices
 from swm_jax.corpus.current import current_history, history_on
+from swm_jax.corpus.events import Event
 from swm_jax.corpus.ladders import event_of
 from swm_jax.corpus.selection import Selection, recent_closes
 from swm_jax.corpus.store import Corpus, Market
-from swm_jax.method.events import Event
 from swm_jax.method.types import Price, State
 from swm_jax.support.times import DAY, HOUR, day_of, midnight
 

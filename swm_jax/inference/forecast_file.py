@@ -8,6 +8,7 @@ from itertools import islice, tee
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from swm_jax.analyst.social_world_model import DEFAULT_POLICY, DEFAULT_SETTINGS, SocialWorldModel
 from swm_jax.corpus.records import (
     has_scores,
     numbered_transitions,
@@ -22,7 +23,6 @@ from swm_jax.inference.predictions import (
     method_name,
     prediction_row,
 )
-from swm_jax.inference.social_world_model import DEFAULT_POLICY, DEFAULT_SETTINGS, SocialWorldModel
 from swm_jax.method.candidates import NewsPolicy
 from swm_jax.method.forecast import Forecast, Point, check_reading
 from swm_jax.method.mixture import chunks

@@ -18,13 +18,13 @@ from pydantic import (
 
 from swm_jax.corpus.invented_world import INVENTED
 from swm_jax.method.candidates import Cutoff
-from swm_jax.method.fields import Day, Id, Label, Number, Probability, Seconds, Weight
 from swm_jax.method.forecast import Forecast, Outlook, Point, WeighedItem, clip_price
 from swm_jax.method.mixture import with_scores
 from swm_jax.method.ranges import first_step, horizon_of
 from swm_jax.method.types import Price, Record, Transition
 from swm_jax.models.dynamics.features import volatility, windows_of
 from swm_jax.support.errors import Location, SwmError
+from swm_jax.support.fields import Day, Id, Label, Number, Probability, Seconds, Weight
 from swm_jax.support.files import OutputKind, check_version, json_kind, unzipped
 from swm_jax.support.times import DAY, day_of, parse_published
 

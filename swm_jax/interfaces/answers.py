@@ -9,24 +9,24 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeVar
 
+from swm_jax.analyst.across import choose
+from swm_jax.analyst.brief.morning import Morning
+from swm_jax.analyst.explanations import Explanation
+from swm_jax.analyst.scenarios import timelines_of
+from swm_jax.analyst.social_world_model import SocialWorldModel
 from swm_jax.corpus.invented_world import INVENTED, what_if_headlines
 from swm_jax.corpus.lookup import Markets
 from swm_jax.corpus.search import having_most
 from swm_jax.corpus.selection import UNSEARCHED
 from swm_jax.corpus.store import Corpus, corpus_in_memory, open_corpus
-from swm_jax.inference.across import choose
-from swm_jax.inference.scenarios import timelines_of
-from swm_jax.inference.social_world_model import SocialWorldModel
 from swm_jax.interfaces import bodies
 from swm_jax.method.candidates import Cutoff, NewsPolicy
-from swm_jax.method.explanations import Explanation
 from swm_jax.method.protocols import Remembering
 from swm_jax.method.simulations import Scenarios, Timeline
 from swm_jax.method.types import Query, State, Transition
 from swm_jax.support.errors import Location, SwmError, located
 from swm_jax.support.progress import Advance, no_progress
 from swm_jax.support.times import DAY, day_of
-from swm_jax.workflows.brief import Morning
 
 LLM_BATCH = 8  # A model behind a server answers this many questions about as fast as one.
 

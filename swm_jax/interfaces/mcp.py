@@ -10,8 +10,8 @@ from pydantic import Field, ValidationError
 
 from swm_jax.interfaces import bodies, shortening
 from swm_jax.interfaces.answers import Answers
-from swm_jax.method.fields import Id
 from swm_jax.support.errors import SwmError, describe_fault
+from swm_jax.support.fields import Id
 
 INSTRUCTIONS = (
     "These tools answer questions about prediction markets, whose prices run from 0 to 1. An "

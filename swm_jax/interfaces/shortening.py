@@ -10,9 +10,9 @@ from dataclasses import asdict
 from datetime import date
 from typing import Any
 
+from swm_jax.analyst.brief.result import Brief
+from swm_jax.analyst.explanations import Explanation
 from swm_jax.interfaces import bodies
-from swm_jax.method.explanations import Explanation
-from swm_jax.reporting.brief import Brief
 
 MAX_BYTES = 9_500  # With the protocol's envelope, a message is then under 10 KB.
 MAX_TEXT = 240

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, Literal, Self, get_args
 
 import numpy as np
 
-from swm_jax.method.fields import Number, Published, Score, Weight
-from swm_jax.method.frames import as_frame, published_timestamp, timestamp
 from swm_jax.support.errors import SwmError
+from swm_jax.support.fields import Number, Published, Score, Weight
+from swm_jax.support.frames import as_frame, published_timestamp, timestamp
 
 if TYPE_CHECKING:
     import pandas as pd

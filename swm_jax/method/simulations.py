@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 
 from swm_jax.method.forecast import NO_NEWS, Forecast, Outlook, clip_price, log_odds
-from swm_jax.method.frames import as_frame, timestamp
 from swm_jax.method.mixture import mix
 from swm_jax.method.protocols import Attributor, WorldModel, ask_weights
 from swm_jax.method.types import Price, Query, State
 from swm_jax.support.errors import SwmError
+from swm_jax.support.frames import as_frame, timestamp
 from swm_jax.support.progress import Advance
 from swm_jax.support.times import DAY, day_of, midnight
 

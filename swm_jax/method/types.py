@@ -15,7 +15,8 @@ from pydantic import (
     model_validator,
 )
 
-from swm_jax.method.fields import (
+from swm_jax.support.errors import SwmError, located
+from swm_jax.support.fields import (
     Id,
     Index,
     OptionalText,
@@ -27,7 +28,7 @@ from swm_jax.method.fields import (
     checked_day,
     checked_time,
 )
-from swm_jax.method.frames import (
+from swm_jax.support.frames import (
     as_frame,
     daily_prices,
     is_numbered,
@@ -35,7 +36,6 @@ from swm_jax.method.frames import (
     news_rows,
     timestamp,
 )
-from swm_jax.support.errors import SwmError, located
 from swm_jax.support.text import plain
 from swm_jax.support.times import DAY, iso_time, midnight, parse_published
 

@@ -10,6 +10,7 @@ from typing import Any, get_args
 
 import pandas as pd
 
+from swm_jax.analyst.social_world_model import DEFAULT_SETTINGS, SocialWorldModel
 from swm_jax.corpus.records import unique_transitions
 from swm_jax.evaluation import controls
 from swm_jax.evaluation.comparison import Method
@@ -23,7 +24,6 @@ from swm_jax.inference.predictions import (
     PRIOR_METHOD,
     Prediction,
 )
-from swm_jax.inference.social_world_model import DEFAULT_SETTINGS, SocialWorldModel
 from swm_jax.labelling.agreement import Profile
 from swm_jax.method.candidates import NewsPolicy
 from swm_jax.method.types import Transition

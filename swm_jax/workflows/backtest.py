@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from swm_jax.analyst.social_world_model import DEFAULT_SETTINGS
 from swm_jax.corpus.records import Locations, file_list
 from swm_jax.evaluation.backtest import MIN_PAST, skill, walk_forward
 from swm_jax.evaluation.intervals import figures
@@ -14,7 +15,6 @@ from swm_jax.evaluation.memory import memory_scores
 from swm_jax.evaluation.outcomes import MAX_UNPAID, is_in_doubt
 from swm_jax.evaluation.trading import Terms, returns
 from swm_jax.inference import predictions
-from swm_jax.inference.social_world_model import DEFAULT_SETTINGS
 from swm_jax.method.candidates import NewsPolicy, checked_policy
 from swm_jax.method.forecast import check_reading
 from swm_jax.method.ranges import first_step, horizon_of

@@ -10,15 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from swm_jax.analyst.social_world_model import DEFAULT_POLICY, DEFAULT_SETTINGS, SocialWorldModel
 from swm_jax.corpus.outcomes import outcomes_in
 from swm_jax.corpus.records import Locations, file_list
 from swm_jax.corpus.splits import ordinary_days
 from swm_jax.corpus.store import open_corpus
 from swm_jax.evaluation.memory import memory_scores
 from swm_jax.inference.caveats import fitted_until
-from swm_jax.inference.social_world_model import DEFAULT_POLICY, DEFAULT_SETTINGS, SocialWorldModel
 from swm_jax.method.candidates import NewsPolicy
-from swm_jax.method.fields import checked_day
 from swm_jax.method.ranges import MAX_HORIZON, horizon_of
 from swm_jax.method.sampling import MANY_JUMPS, Sampling, SamplingTally
 from swm_jax.models.calibration.calibration import (
@@ -32,6 +31,7 @@ from swm_jax.models.dynamics.fitted import DYNAMICS, FittedDynamics
 from swm_jax.models.loading import Named
 from swm_jax.models.settings import ModelSettings
 from swm_jax.support.errors import Location, SwmError
+from swm_jax.support.fields import checked_day
 from swm_jax.support.files import as_path, check_output, sha256
 from swm_jax.support.hub import local_file
 from swm_jax.support.times import DAY, day_of, midnight

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from swm_jax.analyst.social_world_model import SocialWorldModel
 from swm_jax.corpus.invented_world import (
     SPLITS,
     invent_ordinary_days,
@@ -24,7 +25,6 @@ from swm_jax.evaluation.controls import shuffle_news
 from swm_jax.evaluation.scores import evaluate
 from swm_jax.inference.forecast_file import forecast_file
 from swm_jax.inference.predictions import ROWS
-from swm_jax.inference.social_world_model import SocialWorldModel
 from swm_jax.method.candidates import NewsPolicy
 from swm_jax.method.simulations import Simulations
 from swm_jax.method.types import State, Transition

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from swm_jax.analyst.social_world_model import SocialWorldModel
 from swm_jax.corpus.records import numbered_transitions
 from swm_jax.inference.forecast_file import Predicted, predict
 from swm_jax.inference.predictions import PRIOR_METHOD
-from swm_jax.inference.social_world_model import SocialWorldModel
 from swm_jax.method.candidates import NewsPolicy
 from swm_jax.method.ranges import first_step, horizon_of
 from swm_jax.method.sampling import SamplingTally

@@ -4,8 +4,8 @@ import pandas as pd
 import pytest
 
 from swm_jax import brief, evaluate, import_files, read_news, read_state
+from swm_jax.analyst.across import choose
 from swm_jax.corpus.store import Search, Window, open_corpus
-from swm_jax.inference.across import choose
 from tests.corpora import Fan, daily, fill, news
 from tests.helpers import DAY, T0
 

@@ -3,8 +3,8 @@
 import pandas as pd
 import pytest
 
-from swm_jax.method.frames import news_rows
 from swm_jax.support.errors import SwmError
+from swm_jax.support.frames import news_rows
 from tests.corpora import news_in, prices_in
 from tests.helpers import DAY, T0
 

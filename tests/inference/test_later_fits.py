@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from swm_jax import Query, SocialWorldModel, State, calibrate, evaluate, forecast
+from swm_jax.analyst.scenarios import each_alone
 from swm_jax.corpus.lookup import read_state
 from swm_jax.inference.caveats import LATER_CALIBRATION, LATER_RANGES
-from swm_jax.inference.scenarios import each_alone
 from tests.corpora import Fan, town
 from tests.helpers import every_day, read_lines, write_lines
 

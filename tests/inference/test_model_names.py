@@ -11,8 +11,8 @@ from swm_jax.inference.forecast_file import forecast_file
 from swm_jax.inference.model_names import model_name
 from swm_jax.method import mixture
 from swm_jax.method.protocols import About
+from tests.analyst.test_own_models import Rules
 from tests.helpers import edit_json, every_day, read_lines, write_lines
-from tests.method.test_own_models import Rules
 from tests.reporting.test_report import rows
 
 

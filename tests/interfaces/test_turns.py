@@ -6,10 +6,10 @@ import threading
 import pytest
 
 from swm_jax import SocialWorldModel
+from swm_jax.analyst.brief.morning import Morning
 from swm_jax.corpus.lookup import open_markets
 from swm_jax.interfaces import bodies
 from swm_jax.interfaces.answers import Answers
-from swm_jax.workflows.brief import Morning
 from tests.corpora import Fan, eventful_town
 
 WHAT_IF = bodies.SimulateBody(question="Will Ada win?", prices=[0.4], news=["Ada leads"])

@@ -14,6 +14,7 @@ from swm_jax.models.calibration.calibration import Source
 from swm_jax.models.calibration.correction import Correction
 from swm_jax.workflows.backtest import backtest
 from swm_jax.workflows.calibrate import calibrate
+from tests.analyst.test_own_models import STATE, Rules, news
 from tests.helpers import (
     DAY,
     T0,
@@ -25,7 +26,6 @@ from tests.helpers import (
     transition,
     write_lines,
 )
-from tests.method.test_own_models import STATE, Rules, news
 
 LEARNED = {"fitted_until": date(2026, 1, 5), "last_training_date": date(2026, 1, 8)}
 

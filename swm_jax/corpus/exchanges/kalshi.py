@@ -10,7 +10,7 @@ from pydantic import BaseModel, BeforeValidator
 
 from swm_jax.corpus.exchanges.fields import Loose, LooseNumber, Moment, Nested
 from swm_jax.corpus.store import Market
-from swm_jax.method.fields import Id, Probability, Seconds
+from swm_jax.support.fields import Id, Probability, Seconds
 
 
 def _from_cents(price: Any) -> Any:

@@ -10,7 +10,7 @@ from pydantic.alias_generators import to_camel
 
 from swm_jax.corpus.exchanges.fields import Loose, Moment, Nested
 from swm_jax.corpus.store import Market
-from swm_jax.method.fields import Id, Probability, Seconds
+from swm_jax.support.fields import Id, Probability, Seconds
 
 
 class _Gamma(BaseModel):

@@ -19,8 +19,8 @@ from swm_jax.corpus.importing.options import ImportOptions
 from swm_jax.corpus.importing.roles import SERIES, Roles
 from swm_jax.corpus.importing.table import NAMES, key
 from swm_jax.corpus.store import Market
-from swm_jax.method.frames import is_close
 from swm_jax.support.errors import SwmError
+from swm_jax.support.frames import is_close
 from swm_jax.support.text import plain
 from swm_jax.support.times import DAY, day_of, iso_time
 

@@ -12,8 +12,8 @@ from swm_jax.corpus.importing.layouts import recognise
 from swm_jax.corpus.importing.options import ROLES, ImportOptions
 from swm_jax.corpus.importing.table import NAMES, Sheet, key, listed
 from swm_jax.corpus.importing.zones import names_local_time, read_zone, says_utc
-from swm_jax.method.frames import is_zone
 from swm_jax.support.errors import SwmError
+from swm_jax.support.frames import is_zone
 from swm_jax.support.times import HOUR
 
 SERIES = ["market", "question", "subtitle", "outcome"]  # These roles tell series apart.

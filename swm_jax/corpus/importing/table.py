@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 
 import pandas as pd
 
-from swm_jax.method.frames import is_numbered
 from swm_jax.support.errors import Location, SwmError
+from swm_jax.support.frames import is_numbered
 from swm_jax.support.text import plain
 
 MAX_COLUMNS = 2000

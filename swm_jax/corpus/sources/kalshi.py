@@ -18,8 +18,8 @@ from swm_jax.corpus.exchanges.fields import Moment
 from swm_jax.corpus.exchanges.kalshi import Candle, KalshiEvent, KalshiMarket, candle_prices
 from swm_jax.corpus.sources.exchange import Choice, Listing, last_part
 from swm_jax.corpus.sources.service import Connection, Refused, Service
-from swm_jax.method.fields import Id
 from swm_jax.support.errors import SwmError
+from swm_jax.support.fields import Id
 from swm_jax.support.times import DAY, midnight
 
 # The rate, in requests a minute, is half of a basic account's limit.

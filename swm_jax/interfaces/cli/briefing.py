@@ -13,8 +13,8 @@ from swm_jax.support.tables import Table
 from swm_jax.support.text import plain
 
 if TYPE_CHECKING:
-    from swm_jax.inference.market_brief import Ahead, MarketBrief, Story
-    from swm_jax.reporting.brief import Brief
+    from swm_jax.analyst.brief.markets import Ahead, MarketBrief, Story
+    from swm_jax.analyst.brief.result import Brief
 
 
 @with_model_flags("memory_control")
@@ -45,10 +45,10 @@ def brief(
     Example: swm brief --corpus corpus.db --watchlist watchlist.txt --ledger ledger.jsonl
     --out brief.html
     """
+    from swm_jax.analyst.brief.morning import Morning
+    from swm_jax.analyst.brief.result import check_brief
     from swm_jax.corpus.store import open_corpus
     from swm_jax.inference.ledger import check_ledger
-    from swm_jax.reporting.brief import check_brief
-    from swm_jax.workflows.brief import Morning
 
     if out and not flags.dry_run:
         check_brief(out)
@@ -71,7 +71,7 @@ def brief(
 
 
 def _print_brief(result: "Brief") -> None:
-    from swm_jax.reporting.brief import CAVEAT, MOST_LIKELY, OTHERS, record_table
+    from swm_jax.analyst.brief.result import CAVEAT, MOST_LIKELY, OTHERS, record_table
 
     for line in (result.title, result.freshness, *result.warnings, ""):
         _say(line)
@@ -97,7 +97,7 @@ def _print_brief(result: "Brief") -> None:
 
 
 def _print_move(market: "MarketBrief", when: str) -> None:
-    from swm_jax.reporting.brief import verdict_on
+    from swm_jax.analyst.brief.result import verdict_on
 
     _say(f"{market.question} {market.change or 0:+.3f} to {market.price:.3f}. {when}", 2)
     _say(verdict_on(market), 4)
@@ -125,7 +125,7 @@ def _print_markets(result: "Brief") -> None:
 
 
 def _print_story(story: "Story") -> None:
-    from swm_jax.reporting.brief import published
+    from swm_jax.analyst.brief.result import published
 
     facts = filter(
         None, [story.source, published(story.published_at), f"weight {story.weight:.0%}"]

@@ -107,7 +107,7 @@ def build(
 
 
 def _parse_now(text: str | None, days: str) -> int | None:
-    from swm_jax.method.fields import checked_now
+    from swm_jax.support.fields import checked_now
 
     if text is None:
         return None

@@ -54,7 +54,7 @@ def export(
     """
     if push is None and (public or replace or licence):
         raise SwmError("--public, --replace and --license are for the hub. Give --push REPO too.")
-    from swm_jax.workflows.publish import Push, publish
+    from swm_jax.training.publish import Push, publish
 
     wish = None if push is None else Push(push, public, replace, licence)
     address = publish(workdirs, out, wish, calibration, step, dtype)

@@ -24,7 +24,7 @@ from swm_jax.interfaces.cli.options import (
 from swm_jax.support.errors import SwmError
 
 if TYPE_CHECKING:
-    from swm_jax.inference.social_world_model import SocialWorldModel
+    from swm_jax.analyst.social_world_model import SocialWorldModel
     from swm_jax.models.settings import DryRun, ModelSettings
 
 _BOTH = (
@@ -107,7 +107,7 @@ class ModelFlags:
         return ModelSettings(**values)
 
     def load(self, calibration: str | None = None) -> "SocialWorldModel":
-        from swm_jax.inference.social_world_model import SocialWorldModel
+        from swm_jax.analyst.social_world_model import SocialWorldModel
 
         return SocialWorldModel.load(*self.named, self.template, None, calibration, self.settings)
 

@@ -6,12 +6,12 @@ This module imports pandas, so a command imports it only when it runs.
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from swm_jax.analyst.brief.result import record_table
 from swm_jax.evaluation import memory, uncertainty
 from swm_jax.evaluation.comparison import BY_MODEL
 from swm_jax.evaluation.intervals import MIN_EVENTS, Estimate
 from swm_jax.evaluation.scores import SUBSETS
 from swm_jax.method.metrics import TITLES
-from swm_jax.reporting.brief import record_table
 from swm_jax.support.tables import Table, number
 
 

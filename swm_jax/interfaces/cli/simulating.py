@@ -22,7 +22,7 @@ from swm_jax.interfaces.cli.options import (
 from swm_jax.support.errors import SwmError, located
 
 if TYPE_CHECKING:
-    from swm_jax.inference.across import Impacts
+    from swm_jax.analyst.across import Impacts
     from swm_jax.method.simulations import Rollout, Scenarios
     from swm_jax.method.types import State
 
@@ -84,8 +84,8 @@ def simulate(
 
     Example: swm simulate --corpus corpus.db --news "Powell resigns" --days 7 --figure fed.png
     """
-    from swm_jax.inference import across
-    from swm_jax.inference.scenarios import read_timelines, timelines_of
+    from swm_jax.analyst import across
+    from swm_jax.analyst.scenarios import read_timelines, timelines_of
     from swm_jax.method.forecast import check_reading
     from swm_jax.support.progress import progress
 
@@ -94,7 +94,7 @@ def simulate(
     check_reading(point, level)
     reading: dict[str, Any] = {"point": point, "level": level}
     if figure:
-        from swm_jax.reporting.figure import check_figure, write_figure
+        from swm_jax.analyst.figure import check_figure, write_figure
 
         check_figure(figure)
     if corpus or market or event:
@@ -148,7 +148,7 @@ def _state(
 ) -> "State | None":
     from pydantic import TypeAdapter
 
-    from swm_jax.inference.pasted import Prices, read_pasted
+    from swm_jax.analyst.pasted import Prices, read_pasted
     from swm_jax.method.types import State
 
     if not (needed or question or prices or rules or day):
@@ -167,7 +167,7 @@ def _state(
 def _typed(
     state: "State | None", news: list[str] | None, file: str | None, days: int | None
 ) -> list["Scenarios"]:
-    from swm_jax.inference.scenarios import each_alone, read_scenarios
+    from swm_jax.analyst.scenarios import each_alone, read_scenarios
 
     if state and not file:
         return [each_alone(state, news, days or 1)]

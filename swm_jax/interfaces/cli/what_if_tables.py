@@ -9,8 +9,8 @@ from swm_jax.support.text import plain
 from swm_jax.support.times import DAY, HOUR, day_of, iso_time
 
 if TYPE_CHECKING:
-    from swm_jax.inference.across import Impacts
-    from swm_jax.method.explanations import Explanation
+    from swm_jax.analyst.across import Impacts
+    from swm_jax.analyst.explanations import Explanation
     from swm_jax.method.forecast import Outlook
     from swm_jax.method.simulations import Rollout, Simulation
     from swm_jax.method.types import State

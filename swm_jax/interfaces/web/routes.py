@@ -16,12 +16,12 @@ from fastapi.security import HTTPBearer
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
+from swm_jax.analyst.brief.result import STYLES
+from swm_jax.analyst.explanations import Explanation
 from swm_jax.interfaces import bodies
 from swm_jax.interfaces.answers import Answers
 from swm_jax.interfaces.glossary import describe_fields
 from swm_jax.interfaces.web.guard import MAX_BODY, TOKEN_VARIABLE, Access, Guard, refusal, reply
-from swm_jax.method.explanations import Explanation
-from swm_jax.reporting.brief import STYLES
 from swm_jax.support.errors import SwmError, describe_fault
 from swm_jax.support.progress import Advance
 

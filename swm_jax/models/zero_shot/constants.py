@@ -1,6 +1,6 @@
 """The fitted constants that turn the verdicts' chances into effects, ranges and weights.
 
-scripts/fit_zero_shot.py fits them and writes constants.json.
+benchmarks/fit_zero_shot.py fits them and writes constants.json.
 """
 
 from datetime import date

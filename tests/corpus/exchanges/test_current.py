@@ -5,8 +5,8 @@ import json
 import pytest
 
 from swm_jax import read_state
+from swm_jax.analyst.across import choose
 from swm_jax.corpus.closes import daily_closes
-from swm_jax.inference.across import choose
 from tests.chat_server import weigher
 from tests.corpora import prices_in
 

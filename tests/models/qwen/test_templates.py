@@ -6,18 +6,18 @@ import pandas as pd
 import pytest
 
 from swm_jax import SocialWorldModel, State, SwmError
+from swm_jax.analyst.scenarios import read_scenarios
 from swm_jax.corpus.lookup import read_state
 from swm_jax.corpus.store import Market, open_corpus
 from swm_jax.inference.forecast_file import forecast_file
-from swm_jax.inference.scenarios import read_scenarios
 from swm_jax.method.types import Query
 from swm_jax.models.qwen.prompts import PromptFormat
 from swm_jax.models.qwen.tokens import PromptEncoder, load_tokenizer
 from swm_jax.training.config_files import load_config
 from swm_jax.training.objectives import make_course
 from swm_jax.training.splits import read_splits
+from tests.analyst.test_own_models import Rules
 from tests.helpers import DAY, T0, item, record, scored, transition, write_lines
-from tests.method.test_own_models import Rules
 
 TEMPLATE = (
     "{{ category }}|{{ record.platform }}|{{ record.known.volume }}|{{ news.source }}"

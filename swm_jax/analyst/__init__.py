@@ -1,0 +1,1 @@
+"""What an analyst asks: what-ifs, explanations and the morning brief."""

@@ -1,0 +1,1 @@
+"""The morning brief: what moved, why, what may move next, and how far to trust that."""

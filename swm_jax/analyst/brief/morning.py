@@ -1,0 +1,250 @@
+"""The morning brief: what moved, why, what may move next, and how far to trust that."""
+
+import copy
+import logging
+import math
+import time
+from collections.abc import Iterator
+from contextlib import nullcontext
+from datetime import date
+from typing import Any
+
+from swm_jax.analyst.brief.briefer import Briefer, Move
+from swm_jax.analyst.brief.result import Absent, Brief
+from swm_jax.analyst.social_world_model import SocialWorldModel
+from swm_jax.corpus.selection import UNSEARCHED
+from swm_jax.corpus.snapshot import Snapshot
+from swm_jax.corpus.sources import gdelt
+from swm_jax.corpus.store import Corpus, Market, open_corpus
+from swm_jax.corpus.watchlist import markets_of, read_watchlist
+from swm_jax.evaluation.track_record import TrackRecord, track_record
+from swm_jax.inference import caveats
+from swm_jax.inference.ledger import append, check_ledger, read_ledger
+from swm_jax.inference.predictions import PRIOR_METHOD, Prediction
+from swm_jax.method.forecast import check_reading
+from swm_jax.models.calibration.calibration import DEFAULT_LEVEL
+from swm_jax.support.errors import Location, SwmError
+from swm_jax.support.fields import checked_now
+from swm_jax.support.progress import Advance, no_progress, progress
+from swm_jax.support.times import DAY, HOUR, day_of, iso_time
+
+log = logging.getLogger(__name__)
+
+MAX_AGE = 7 * DAY  # A watched market with an older price gets no forecast.
+STALE = DAY + 6 * HOUR  # Data that is older than this has missed an update.
+
+
+def brief(
+    corpus: Location | Corpus,
+    watchlist: Location | None = None,
+    models: Any = None,
+    *,
+    now: date | str | float | None = None,
+    ledger: Location | None = None,
+    level: float = DEFAULT_LEVEL,
+    top: int | None = None,
+) -> Brief:
+    """Reports on the markets of a watchlist, or else on all of the corpus's open markets.
+
+    `models` is a `SocialWorldModel`, or whatever its `load` takes first. `now` replays a past
+    moment, and sees nothing later. The forecasts are added to the `ledger`, whose track record the
+    brief then shows. `top` keeps only so many markets, those whose moves are the most unusual.
+    """
+    if ledger:
+        check_ledger(ledger)
+    with nullcontext(corpus) if isinstance(corpus, Corpus) else open_corpus(corpus) as opened:
+        morning = Morning(opened, watchlist, now, top)
+        swm = models if isinstance(models, SocialWorldModel) else SocialWorldModel.load(models)
+        result = morning.brief(swm, level, ledger)
+    if morning.unlogged:
+        log.warning("%s", morning.unlogged)
+    return result
+
+
+class Morning:
+    """Finds the markets and their moves, which needs no model, and then makes the brief."""
+
+    def __init__(
+        self, corpus: Corpus, watchlist: Location | None, now: Any, top: int | None = None
+    ) -> None:
+        present, entries = time.time(), read_watchlist(watchlist) if watchlist else []
+        self._corpus, self._entries, self._notes = corpus, entries, list[str]()
+        self.unlogged: SwmError | None = None  # Why the forecasts did not reach the ledger.
+        self._is_replay, moment = now is not None, int(present) if now is None else checked_now(now)
+        if now is not None and moment > present:
+            if day_of(moment) > day_of(present):
+                raise SwmError("This is in the future. Give a past time, or none.", field="now")
+            moment = int(present)
+        if now is None and 0 < (end := corpus.latest_price()) < present - MAX_AGE:
+            self._is_replay, moment = True, corpus.all_known_at()
+            self._notes.append(
+                f"The corpus ends on {day_of(end)}, so this replays that day. `swm collect` brings "
+                "it up to date."
+            )
+        self._snapshot = Snapshot(corpus, moment, moment - MAX_AGE)
+        moves, self._absent = self._moves(watchlist)
+        moves.sort(
+            key=lambda x: (
+                not x.is_large,
+                not x.is_large_since,
+                -(x.unusual or 0),
+                -abs(x.change or 0),
+            )
+        )
+        if top and moves[top:]:
+            self._notes.append(f"Of {len(moves):,} open markets, these {top} moved most unusually.")
+        self._moves_shown = moves[:top]
+
+    def brief(
+        self,
+        swm: SocialWorldModel,
+        level: float = DEFAULT_LEVEL,
+        ledger: Location | None = None,
+        interrupt: Advance = no_progress,
+        dry_run: bool = False,
+    ) -> Brief:
+        """Adds the forecasts to any `ledger`, and gives the brief even if that fails.
+
+        `interrupt` is called now and then, and may raise an error to stop the work.
+        """
+        check_reading("mean", level)
+        corpus, moves, now = self._corpus, self._moves_shown, self._snapshot.now
+        swm, notes = swm.as_of(day_of(now)) if self._is_replay else (copy.copy(swm), [])
+        swm.quiet = True
+        # The brief must describe the news that it read, whatever is collected meanwhile.
+        faults = list(self._faults())
+        briefer = Briefer(swm, self._snapshot, level)
+        refused = {move: why for move in moves if (why := briefer.refusal(move))}
+        moves = [move for move in moves if move not in refused]
+        absent = [Absent(x.state.market_id, x.state.question, why) for x, why in refused.items()]
+        with progress("Briefing", 2 * len(moves)) as advance:
+
+            def step(amount: float = 1, status: str = "") -> None:
+                interrupt(amount)
+                advance(amount)
+
+            markets = briefer.briefs(moves, step)
+        if ledger:
+            rows = briefer.rows(moves, self._is_replay, int(time.time()))
+            self.unlogged = None if dry_run else _log(ledger, rows)
+            faults += [str(self.unlogged)] * bool(self.unlogged)
+        unread = sum(market.tomorrow is None for market in markets)
+        lost = [f"{unread} markets got no readable forecast. Run the same command again."] * bool(
+            unread
+        )
+        notes += ["With no attributor, the news is not weighed."] * (swm.attributor is None)
+        notes += caveats.of_models(swm.abouts.values())
+        notes += [note for note in briefer.notes if note == caveats.WITHHELD]
+        if swm.horizon and day_of(now) <= swm.horizon:
+            notes.append(f"The models may know of anything up to {swm.horizon}.")
+        prices_at = max((move.latest.t for move in moves), default=None)
+        news_at = briefer.index.latest(now)
+        unsearched = sum(move.state.event_id in briefer.unsearched for move in moves)
+        lost += [f"{unsearched} markets get no news. {UNSEARCHED}"] * bool(unsearched)
+        return Brief(
+            now=now,
+            replayed=self._is_replay,
+            level=level,
+            prices_at=prices_at,
+            news_at=news_at,
+            warnings=[*self._notes, *lost, *self._ages(news_at), *faults],
+            markets=markets,
+            absent=self._absent + absent,
+            record=self.record(swm, ledger, interrupt) if ledger else None,
+            notes=list(
+                dict.fromkeys(notes + [gdelt.CREDIT] * (gdelt.NAME in corpus.fetches(math.inf)))
+            ),
+        )
+
+    def record(
+        self, swm: SocialWorldModel, ledger: Location, interrupt: Advance = no_progress
+    ) -> TrackRecord:
+        """Scores the rows that were known at the time, by these models or their earlier versions.
+
+        The earlier versions' parts come last, and count towards no total and no verdict.
+        """
+        now, own = self._snapshot.now, swm.origin(PRIOR_METHOD, "target", None)
+        rows = read_ledger(ledger, interrupt)
+        is_known, is_own = rows["issued_at"] <= now, rows["model_id"] == own.model_id
+        earlier = rows[is_known & ~is_own & (rows["model"] == own.model)]
+        rows = rows if (is_known & is_own).all() else rows[is_known & is_own]
+        record = track_record(rows, self._corpus, now, interrupt)
+        if len(earlier):
+            parts = track_record(earlier, self._corpus, now, interrupt)["parts"]
+            record["parts"] += [part | {"earlier": True} for part in parts]
+        return record
+
+    def _moves(self, watchlist: Location | None) -> tuple[list[Move], list[Absent]]:
+        snapshot, absent = self._snapshot, []
+        if found := markets_of(self._corpus, self._entries):
+            markets = list(dict.fromkeys(market for some in found.values() for market in some))
+            why = "The corpus does not have it yet. Run `swm collect watchlist`."
+            absent = [Absent(entry.name, entry.label, why) for entry in found if not found[entry]]
+        else:
+            markets = list(snapshot.markets.values())
+        named = {some[0] for some in found.values() if len(some) == 1}
+        named |= {x for x in markets if snapshot.since <= (x.closed_at or 0) <= snapshot.now}
+        for entry, some in found.items():
+            if some and not any(x in named or x.market_id in snapshot.markets for x in some):
+                absent.append(Absent(entry.name, entry.label, "None of its markets is open."))
+        moves = []
+        for market in markets:
+            state, why_not = snapshot.state(market.market_id), self._why_absent(market)
+            if state and not why_not:
+                moves.append(Move.of(snapshot, state))
+            elif why_not and (market in named or market.market_id in snapshot.markets):
+                question = self._corpus.as_known_at(market, snapshot.now).question
+                absent.append(Absent(market.market_id, question, why_not))
+        if not (moves or absent):
+            raise SwmError(
+                f"No market has a price in the week before {iso_time(snapshot.now)}. Collect "
+                "prices, or give another --now.",
+                file=watchlist,
+            )
+        return moves, absent
+
+    def _why_absent(self, market: Market) -> str | None:
+        now, state = self._snapshot.now, self._snapshot.state(market.market_id)
+        if market.has_closed(now):
+            paid = "" if (payout := market.paid(now)) is None else f", and Yes paid {payout:g}"
+            return f"It closed on {day_of(market.closed_at or 0)}{paid}."
+        if not (known := self._corpus.prices(market.market_id, now)):
+            return "It has no daily close yet."
+        t, price = known[-1]
+        if t not in self._snapshot.prices(market) and abs(price - 0.5) > 0.4:
+            return f"It seems to be settled, at {price:g} on {day_of(t)}."
+        if state:
+            return None
+        if not self._snapshot.prices(market):
+            return f"It shows only {price:g}, as an empty order book does."
+        return f"It has no recent daily close. Its last price is from {day_of(t)}."
+
+    def _ages(self, news_at: float | None) -> Iterator[str]:
+        now, moves = self._snapshot.now, self._moves_shown
+        times = ((x.state.market_id, int(x.latest.t)) for x in moves if now - x.latest.t > STALE)
+        if old := [t for key, t in times if now - self._corpus.known_times(key).get(t, t) > STALE]:
+            yield f"{len(old)} of the {len(moves)} prices are old, back to {day_of(min(old))}."
+        if news_at is None:
+            yield "The corpus has no news, so no move can be explained."
+        elif now - news_at > STALE:
+            yield f"The news is old. The latest item is from {iso_time(news_at)}."
+
+    def _faults(self) -> Iterator[str]:
+        faults = self._corpus.fetches(self._snapshot.now)
+        labels = {entry.source: entry.label for entry in self._entries}
+        for source in [*labels, gdelt.NAME] if labels else faults:
+            if fault := faults.get(source):
+                yield f"The last update from {labels.get(source, source)} failed. {fault}"
+
+
+def _log(ledger: Location, rows: list[Prediction]) -> SwmError | None:
+    """Adds the rows to the ledger, or returns why it could not."""
+    try:
+        append(ledger, rows)
+    except OSError as error:
+        why = f"{error.strerror}. Check the permissions and the free space, and run this again."
+    except SwmError as error:
+        why = error.message
+    else:
+        return None
+    return SwmError(f"These forecasts were not added to the ledger. {why}", file=ledger)
