@@ -18,7 +18,7 @@ from swm_jax.method.sampling import WINDOW
 from swm_jax.method.types import State
 from swm_jax.models.dynamics.features import TICK, features, is_central, ticks, windows_of
 from swm_jax.support.errors import Location
-from swm_jax.support.files import check_output, json_kind, write_json
+from swm_jax.support.files import atomic, check_output, json_kind
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -58,7 +58,8 @@ class FittedDynamics(BaseModel):
 
     def save(self, file: Location) -> None:
         check_output(Path(file), DYNAMICS)
-        write_json(Path(file), self.model_dump(mode="json"))
+        with atomic(Path(file)) as temporary:
+            temporary.write_text(self.model_dump_json() + "\n")
 
     def to_frame(self) -> "pd.DataFrame":
         """Returns the 90% intervals' scores on held-out markets, with a row for each horizon."""
