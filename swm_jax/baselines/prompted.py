@@ -5,17 +5,9 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from datetime import date
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
-from pydantic import (
-    BeforeValidator,
-    Field,
-    NonNegativeFloat,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-    model_validator,
-)
+from pydantic import model_validator
 
 from swm_jax.baselines.baseline import Baseline, Predict, Training
 from swm_jax.method.types import Query
@@ -25,9 +17,10 @@ from swm_jax.support.cache import AnswerCache
 from swm_jax.support.chat import ChatClient, Unreadable
 from swm_jax.support.chat_address import server_name
 from swm_jax.support.chat_pool import Ask, Asker
-from swm_jax.support.chat_request import ChatRequest, extra_fields, request_key
+from swm_jax.support.chat_request import ChatRequest, request_key
+from swm_jax.support.chat_settings import ServerSettings
 from swm_jax.support.errors import SwmError
-from swm_jax.support.http import Failure, HttpPolicy
+from swm_jax.support.http import Failure
 from swm_jax.support.text import quoted
 
 MAX_RULES, MAX_ARTICLE, MAX_SUMMARY = 2000, 600, 3000  # These limits are in characters.
@@ -46,26 +39,18 @@ def release_date(model: str, stated: date | None) -> date | Literal["unknown"]:
     return stated or RELEASE_DATES.get(model) or "unknown"
 
 
-class Prompted(Baseline):
+class Prompted(ServerSettings, Baseline):
     """Shows the model the market, the news and the prices, and asks for the next price."""
 
     learns: ClassVar[bool] = False
     title: ClassVar[str] = "{}"  # The default name in tables, where {} is the model's name.
 
     model: str  # The model's name on its server.
-    base_url: str | None = None
     any_server: bool = False  # Reuse what another server answered for a model of this name.
     think: bool = False
     released: date | None = None
     memory_control: bool = True  # Also ask about each past day without its news.
     cache: Path
-    concurrency: PositiveInt = 8
-    max_tokens: PositiveInt | None = None
-    max_failures: PositiveInt = 50  # The run stops after this many failures in a row.
-    timeout: PositiveFloat = 600
-    retries: NonNegativeInt = 7
-    requests_per_minute: NonNegativeFloat = 0
-    extra_body: Annotated[dict[str, Any], BeforeValidator(extra_fields)] = Field({})
 
     @model_validator(mode="before")
     @classmethod
@@ -85,7 +70,8 @@ class Prompted(Baseline):
 
     def check_server(self) -> None:
         """Sends one short request, to learn at once whether the server answers for this model."""
-        client = self._client(HttpPolicy(self.timeout, retries=2), None)
+        quick = self.model_copy(update={"retries": 2, "max_tokens": None})
+        client = ChatClient(self.model, quick)
         try:
             client.complete(ChatRequest("Reply with the word OK.", None, 8))
         except Unreadable:  # The model answered, and what it said does not matter.
@@ -96,10 +82,8 @@ class Prompted(Baseline):
             ) from None
 
     def ask_ahead(self, queries: Sequence[Query]) -> None:
-        policy = HttpPolicy(self.timeout, self.retries, self.requests_per_minute)
-        client = self._client(policy, self.max_tokens)
         with closing(self._open_cache()) as cache:
-            asker = Asker(client, cache, self.concurrency, self.max_failures)
+            asker = Asker(ChatClient(self.model, self), cache)
             for i, stage in enumerate(self.stages()):
                 so_far = ((query, self._answer(query, cache, i)) for query in queries)
                 asker.ask_or_miss([stage(q, answer) for q, answer in so_far if answer is not None])
@@ -113,9 +97,6 @@ class Prompted(Baseline):
 
         weakref.finalize(predict, cache.close)
         return predict
-
-    def _client(self, policy: HttpPolicy, max_tokens: int | None) -> ChatClient:
-        return ChatClient(self.model, self.base_url, policy, max_tokens, self.extra_body)
 
     def _open_cache(self) -> AnswerCache:
         return AnswerCache(self.cache, server_name(self.base_url), self.any_server)

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -14,6 +13,7 @@ from swm_jax.support.chat import ChatClient
 from swm_jax.support.chat_address import server_name
 from swm_jax.support.chat_pool import Ask, Asker, Report
 from swm_jax.support.chat_request import ChatRequest, request_key
+from swm_jax.support.chat_settings import ServerSettings
 from swm_jax.support.http import HttpPolicy
 
 # A reply's token budget. Unused tokens are free, so it has room for a code fence and indentation.
@@ -21,20 +21,24 @@ BASE_TOKENS = 48
 TOKENS_PER_ITEM = 16
 
 
-@dataclass
 class EndpointTeacher:
-    name: str  # The name that the server gives the model.
-    base_url: str | None = None
-    joint: bool = False  # If true, one request scores all of a transition's items.
-    concurrency: int = 8
-    max_failures: int = 50  # The run stops after this many failures in a row.
-    max_tokens: int | None = None
-    policy: HttpPolicy = field(default_factory=HttpPolicy)
-    extra: dict[str, Any] = field(default_factory=dict)  # The user's fields for every request.
+    def __init__(
+        self,
+        name: str,
+        base_url: str | None = None,
+        joint: bool = False,
+        *,
+        policy: HttpPolicy | None = None,
+        **server: Any,
+    ) -> None:
+        """`name` is the model's on its server, and `server` has fields of `ServerSettings`.
 
-    def __post_init__(self) -> None:
-        self.prompt_version = prompts.JOINT_VERSION if self.joint else prompts.ITEM_VERSION
-        self.server = server_name(self.base_url)
+        With `joint`, one request scores all of a transition's items.
+        """
+        self.name, self.joint, self.policy = name, joint, policy
+        self.settings = ServerSettings(base_url=base_url, **server)
+        self.prompt_version = prompts.JOINT_VERSION if joint else prompts.ITEM_VERSION
+        self.server = server_name(base_url)
         self.tokens: Counter[str] = Counter()
 
     def tasks(self, transition: Transition, wanted: Sequence[int]) -> list[LabelTask]:
@@ -46,10 +50,10 @@ class EndpointTeacher:
         return [self._task(prompts.joint_prompt(transition, items), items)]
 
     def answer(self, tasks: Iterable[LabelTask], cache: AnswerCache, report: Report) -> None:
-        client = ChatClient(self.name, self.base_url, self.policy, self.max_tokens, self.extra)
+        client = ChatClient(self.name, self.settings, self.policy)
         asks = (self._ask(task.prompt, len(task.items)) for task in tasks)
         try:
-            Asker(client, cache, self.concurrency, self.max_failures).ask_all(asks, report)
+            Asker(client, cache).ask_all(asks, report)
         finally:
             self.tokens += client.tokens
 
@@ -58,7 +62,7 @@ class EndpointTeacher:
 
     def _task(self, prompt: str, items: tuple[int, ...]) -> LabelTask:
         request = self._ask(prompt, len(items)).request
-        return LabelTask(request_key(self.name, request, self.extra), prompt, items)
+        return LabelTask(request_key(self.name, request, self.settings.extra_body), prompt, items)
 
     def _ask(self, prompt: str, count: int) -> Ask:
         budget = BASE_TOKENS + TOKENS_PER_ITEM * count

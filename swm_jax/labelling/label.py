@@ -1,23 +1,15 @@
 """The whole labelling step in one function, which `swm label` also calls."""
 
 import os
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import (
-    Field,
-    NonNegativeFloat,
-    NonNegativeInt,
-    PositiveInt,
-    SkipValidation,
-    validate_call,
-)
+from pydantic import Field, NonNegativeInt, SkipValidation, validate_call
 
 from swm_jax.labelling.endpoint import EndpointTeacher
 from swm_jax.labelling.job import LabelJob, LabelPlan, Summary
 from swm_jax.labelling.teacher import Teacher
-from swm_jax.support.chat_request import ExtraBody, extra_fields
+from swm_jax.support.chat_settings import ServerSettings
 from swm_jax.support.errors import Location, SwmError, located
-from swm_jax.support.http import HttpPolicy
 
 
 class LabellingStopped(SwmError):
@@ -42,13 +34,7 @@ def label(
     overwrite: bool = False,
     cache: SkipValidation[Location | None] = None,
     any_server: bool = False,
-    concurrency: Annotated[int, Field(ge=1, le=512)] = 8,
-    requests_per_minute: NonNegativeFloat = 0,
-    timeout: Annotated[float, Field(gt=0, le=86_400)] = 120,
-    retries: NonNegativeInt = 7,
-    max_failures: PositiveInt = 50,
-    max_tokens: PositiveInt | None = None,
-    extra_body: SkipValidation[ExtraBody] = None,
+    **server: Any,
 ) -> Summary | LabelPlan:
     """Has a teacher score the news in a file of records, and writes the labelled records to `out`.
 
@@ -56,7 +42,7 @@ def label(
     OPENAI_MODEL and OPENAI_BASE_URL. OpenAI and the server at OPENAI_BASE_URL get the key in
     OPENAI_API_KEY, and any other has its own variable, such as SWM_API_KEY_OPENROUTER_AI. To use no
     server, give a folder or a hub id as `local`. By default `out` is NAME.labelled.jsonl, beside
-    the records. The other parameters are the flags of `swm label`.
+    the records. The other keywords are the flags of `swm label`, such as `concurrency`.
 
     Answers are cached as they arrive, so the same call finishes a job that was stopped. A request
     that fails leaves a null score, and makes the summary's `complete` false. A fault that stops
@@ -71,7 +57,7 @@ def label(
     model = os.environ.get("OPENAI_MODEL") if model is None else model
     teacher: Teacher
     if local:
-        if joint or base_url or extra_body:
+        if ServerSettings(**server).extra_body or joint or base_url:
             raise SwmError(
                 "--local uses no server, so it takes no --joint, --base-url or --extra-body."
             )
@@ -79,11 +65,7 @@ def label(
 
         teacher = LocalTeacher(local, threshold)
     elif model or dry_run:
-        policy = HttpPolicy(timeout, retries, requests_per_minute)
-        extra = extra_fields(extra_body)
-        teacher = EndpointTeacher(
-            model or "", base_url, joint, concurrency, max_failures, max_tokens, policy, extra
-        )
+        teacher = EndpointTeacher(model or "", base_url, joint, **server)
     else:
         raise SwmError("Name the teacher with --model or OPENAI_MODEL, or use --local MODEL.")
 

@@ -20,9 +20,8 @@ from swm_jax.support.cache import cache_key
 from swm_jax.support.chat import ChatClient, Unreadable
 from swm_jax.support.chat_address import server_name
 from swm_jax.support.chat_pool import Ask, Asker
-from swm_jax.support.chat_request import ChatRequest, estimated_tokens, extra_fields, request_key
+from swm_jax.support.chat_request import ChatRequest, estimated_tokens, request_key
 from swm_jax.support.errors import SwmError
-from swm_jax.support.http import HttpPolicy
 from swm_jax.support.json_replies import json_in_reply, strict_object
 from swm_jax.support.text import plain, quoted
 
@@ -51,7 +50,6 @@ class PromptedModel:
         if not model.strip():
             raise SwmError(f"Write {PREFIX}NAME, with the name that its server gives the model.")
         self._model, self._settings = model, settings
-        self._extra = extra_fields(settings.extra_body)
         server = server_name(settings.base_url)
         if not (server or settings.dry_run):
             raise SwmError(
@@ -59,9 +57,7 @@ class PromptedModel:
                 "Give it here or in OPENAI_BASE_URL.",
                 field="--base-url",
             )
-        policy = HttpPolicy(settings.timeout, settings.retries, settings.requests_per_minute)
-        reach = settings.base_url, policy, settings.max_tokens, self._extra
-        self._client = ChatClient(model, *reach) if server else None
+        self._client = ChatClient(model, settings) if server else None
         self._cache = settings.open_cache(server)
 
     @cached_property
@@ -71,7 +67,7 @@ class PromptedModel:
             f"{name} may remember how past days ended. Its weights and prices are its own "
             "opinion, and were not fitted on real moves."
         )
-        identity = cache_key(name, VERSION, *sorted(self._extra.items())).hex()[:16]
+        identity = cache_key(name, VERSION, *sorted(self._settings.extra_body.items())).hex()[:16]
         return About(name, identity, day, day, notes=(note,))
 
     def effects(self, queries: Sequence[Query]) -> list[np.ndarray]:
@@ -125,8 +121,7 @@ class PromptedModel:
                     dry_run.tokens["output"] += ask.request.answer_tokens // 2
         else:
             assert self._client is not None
-            limits = self._settings.concurrency, self._settings.max_failures
-            Asker(self._client, self._cache, *limits).ask_or_miss(asks)
+            Asker(self._client, self._cache).ask_or_miss(asks)
         return list(map(self._recall, asks))
 
     def _recall(self, ask: Ask) -> Any:
@@ -134,7 +129,7 @@ class PromptedModel:
         return answer and answer.value
 
     def _key(self, ask: Ask) -> bytes:
-        return request_key(self._model, ask.request, self._extra)
+        return request_key(self._model, ask.request, self._settings.extra_body)
 
 
 def read_weighing(text: str, count: int) -> dict[str, list]:

@@ -4,9 +4,11 @@ from collections import Counter
 from dataclasses import dataclass, field
 from datetime import date
 
+from pydantic import SkipValidation
+
 from swm_jax.environment import usable_cache
 from swm_jax.support.cache import AnswerCache
-from swm_jax.support.chat_request import ExtraBody
+from swm_jax.support.chat_settings import ServerSettings
 from swm_jax.support.errors import Location
 from swm_jax.support.files import as_path
 
@@ -22,23 +24,14 @@ class DryRun:
     tokens: Counter[str] = field(default_factory=Counter)
 
 
-@dataclass(frozen=True)
-class ModelSettings:
-    """The fields from `base_url` on are only for `llm:` models. `zero-shot` uses the first two."""
+class ModelSettings(ServerSettings):
+    """`zero-shot` uses `cache` and `released`. The other fields are only for `llm:` models."""
 
-    cache: Location | None = None  # The default is a file in the user's cache folder.
+    cache: SkipValidation[Location | None] = None  # The default is in the user's cache folder.
     released: date | None = None  # The release date of a pretrained model that we have none for.
-    base_url: str | None = None  # The default is OPENAI_BASE_URL.
     any_server: bool = False  # Reuse what another server answered for a model of this name.
     memory_control: bool = True  # Also ask about each past day without its news, to test memory.
-    max_tokens: int | None = None
-    concurrency: int = 8
-    max_failures: int = 50  # The run stops after this many failures in a row.
-    timeout: float = 600
-    retries: int = 7
-    requests_per_minute: float = 0
     dry_run: DryRun | None = None  # If given, it counts the requests, and none of them is sent.
-    extra_body: ExtraBody = None  # Fields to add to every request.
 
     def open_cache(self, server: str = "") -> AnswerCache:
         """Opens the cache. If there is no folder to write in, the answers are kept in memory."""

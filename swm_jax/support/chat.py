@@ -4,7 +4,6 @@ import json
 import logging
 import threading
 from collections import Counter
-from collections.abc import Mapping
 from itertools import combinations
 from typing import Any
 
@@ -13,6 +12,7 @@ from pydantic import AliasChoices, BaseModel, Field, ValidationError
 from swm_jax.support.chat_address import chat_url, key_variable
 from swm_jax.support.chat_errors import FILTER, Refusal, Unexplained
 from swm_jax.support.chat_request import ChatRequest
+from swm_jax.support.chat_settings import ServerSettings
 from swm_jax.support.errors import SwmError
 from swm_jax.support.http import (
     Failure,
@@ -101,21 +101,17 @@ class _Completion(BaseModel):
 
 class ChatClient:
     def __init__(
-        self,
-        model: str,
-        base_url: str | None = None,
-        policy: HttpPolicy | None = None,
-        max_tokens: int | None = None,
-        extra: Mapping[str, Any] | None = None,
+        self, model: str, server: ServerSettings, policy: HttpPolicy | None = None
     ) -> None:
-        """The fields in `extra` go in every request, in place of ours. A None removes one."""
-        self.model, self.max_tokens, self.extra = model, max_tokens, extra or {}
-        url = chat_url(base_url)
+        """A `policy` takes the place of the time-out, the retries and the rate in `server`."""
+        self.model, self.server, self.extra = model, server, server.extra_body
+        policy = policy or HttpPolicy(server.timeout, server.retries, server.requests_per_minute)
+        url = chat_url(server.base_url)
         self._url, self.address = url.url, shown(url)
         self._key_variable = key_variable(url)
         self._key = read_key(self._key_variable)
         secret_headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
-        self.http = Http(policy or HttpPolicy(), secret_headers)
+        self.http = Http(policy, secret_headers)
         self.tokens: Counter[str] = Counter()  # "input" and "output", as the server reports them.
         self._changed: set[str] = set()  # The options that are left out, and SWITCH if it is added.
         self._failed_searches = 0
@@ -141,11 +137,11 @@ class ChatClient:
 
     def budget(self, request: ChatRequest, reasons: bool = False) -> int:
         thinks = reasons or request.think or "max_tokens" in self._changed
-        return self.max_tokens or request.answer_tokens + REASONING_TOKENS * thinks
+        return self.server.max_tokens or request.answer_tokens + REASONING_TOKENS * thinks
 
     def with_room(self, request: ChatRequest) -> ChatRequest | None:
         """Adds tokens to think in. Returns None if it has them, or if the user set the budget."""
-        if self.max_tokens or self.budget(request) > request.answer_tokens:
+        if self.server.max_tokens or self.budget(request) > request.answer_tokens:
             return None
         return request._replace(answer_tokens=request.answer_tokens + REASONING_TOKENS)
 

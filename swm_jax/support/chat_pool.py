@@ -35,16 +35,11 @@ class _Job(NamedTuple):
 
 
 class Asker:
-    def __init__(
-        self, client: ChatClient, cache: AnswerCache, concurrency: int, max_failures: int
-    ) -> None:
-        if concurrency < 1:
-            raise SwmError("Send at least one request at a time.", field="concurrency")
+    def __init__(self, client: ChatClient, cache: AnswerCache) -> None:
         self._client, self._cache, self._repeats_itself = client, cache, False
         # The user's fields may be what turns thinking on or off.
         self._thinks_key = cache_key(client.model, "thinks", *sorted(client.extra.items()))
         self._thinks = bool(cache.get(self._thinks_key))
-        self._concurrency, self._max_failures = concurrency, max_failures
 
     def ask_or_miss(self, asks: Sequence[Ask]) -> None:
         """Asks a model that will be scored. Only its own faults may leave an answer missing.
@@ -73,7 +68,7 @@ class Asker:
         self._client.http.stopped.clear()
         # Python waits at exit for the threads of a ThreadPoolExecutor, so a second Ctrl-C could
         # not end the program. The threads of this pool are daemons.
-        with ThreadPool(self._concurrency) as pool:
+        with ThreadPool(self._client.server.concurrency) as pool:
             try:
                 self._watch(self._outcomes(pool, asks), report)
             except BaseException as error:
@@ -103,7 +98,7 @@ class Asker:
             if len(running) == width:
                 key, error = ended.get()
                 yield running.pop(key), error
-                width = self._concurrency
+                width = self._client.server.concurrency
         while running:
             key, error = ended.get()
             yield running.pop(key), error
@@ -121,7 +116,7 @@ class Asker:
                 in_a_row = 0
             if error is not None and not isinstance(error, Rejected):
                 in_a_row += 1
-            if in_a_row >= self._max_failures:
+            if in_a_row >= self._client.server.max_failures:
                 raise SwmError(
                     f"Requests that failed in a row: {in_a_row}. The last one failed on {error}. "
                     "Fix that, or raise --max-failures to go past them.",

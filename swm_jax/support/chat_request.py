@@ -25,8 +25,6 @@ _NOT_THE_USERS = {
     "max_completion_tokens": "Give --max-tokens.",
 }
 
-ExtraBody = Mapping[str, Any] | str | None  # The user's fields for every request, or their JSON.
-
 
 class ChatRequest(NamedTuple):
     prompt: str
@@ -39,8 +37,8 @@ class ChatRequest(NamedTuple):
         return THINKING if self.think else SETTINGS
 
 
-def extra_fields(given: ExtraBody) -> dict[str, Any]:
-    """Checks the fields that a user adds to every request."""
+def extra_fields(given: Mapping[str, Any] | str | None) -> dict[str, Any]:
+    """Checks the fields that a user adds to every request, given as a dict or as JSON."""
     try:
         fields = json.loads(given) if isinstance(given, str) else dict(given or {})
         fields = json.loads(json.dumps(fields, allow_nan=False))

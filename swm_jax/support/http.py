@@ -21,6 +21,7 @@ import tenacity
 import urllib3
 from urllib3.util import Url, parse_url
 
+from swm_jax.support.chat_settings import DEFAULT_SERVER
 from swm_jax.support.errors import SwmError
 
 log = logging.getLogger(__name__)
@@ -100,8 +101,8 @@ def shown(url: Url) -> str:
 
 @dataclass(frozen=True)
 class HttpPolicy:
-    timeout: float = 120  # The seconds allowed for one whole reply.
-    retries: int = 7  # Seven waits add up to over a minute, which outlasts most rate limits.
+    timeout: float = DEFAULT_SERVER.timeout  # The seconds allowed for one whole reply.
+    retries: int = DEFAULT_SERVER.retries
     per_minute: float = 0  # The most requests a minute, retries included. 0 sets no limit.
     backoff: float = 0.5  # The seconds before the first retry. The wait doubles with each one.
     max_bytes: int = 2**24  # The largest reply that is accepted, once it is decompressed.

@@ -10,6 +10,7 @@ import pytest
 from swm_jax import SwmError
 from swm_jax.support.chat import ChatClient, Unreadable
 from swm_jax.support.chat_request import ChatRequest, request_key
+from swm_jax.support.chat_settings import DEFAULT_SERVER, ServerSettings
 from swm_jax.support.http import Failure, HttpPolicy, Reply
 from tests.chat_server import ChatServer, dashscope, error, judge, refusing, says
 from tests.web_server import Response
@@ -20,7 +21,8 @@ ANSWER = '{"score": 70}'
 
 
 def client(server, **policy):
-    return ChatClient("m", server.url, HttpPolicy(**{"retries": 2, "backoff": 0.001} | policy))
+    policy = HttpPolicy(**{"retries": 2, "backoff": 0.001} | policy)
+    return ChatClient("m", ServerSettings(base_url=server.url), policy)
 
 
 def test_a_request(server, monkeypatch, tmp_path):
@@ -28,7 +30,7 @@ def test_a_request(server, monkeypatch, tmp_path):
     monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
     monkeypatch.setenv("OPENAI_API_KEY", f" {KEY}\r\n")
     monkeypatch.setenv("OPENAI_BASE_URL", server.url + "/")
-    chat = ChatClient("m")
+    chat = ChatClient("m", DEFAULT_SERVER)
     text, settings = chat.complete(REQUEST)
     (request,) = server.requests
     assert (text, chat.tokens) == (ANSWER, {"input": 300, "output": 7})
@@ -297,7 +299,7 @@ def test_a_reply_without_an_answer_is_paid_for_but_not_read(server, reply, words
 
 def test_a_wrong_address_stops_at_once_and_hides_its_query():
     with ChatServer() as server:
-        chat = ChatClient("m", f"{server.url}?key={KEY}")
+        chat = ChatClient("m", ServerSettings(base_url=f"{server.url}?key={KEY}"))
     with pytest.raises(SwmError, match=r"Cannot connect \(Connection refused\)") as stop:
         chat.complete(REQUEST)
     assert not chat.http.retried
@@ -307,13 +309,13 @@ def test_a_wrong_address_stops_at_once_and_hides_its_query():
 @pytest.mark.parametrize("url", [None, "127.0.0.1:1/v1", "http://u:p@127.0.0.1:1", "http://[::"])
 def test_a_malformed_address_is_refused(url):
     with pytest.raises(SwmError, match="--base-url: Give the server's address"):
-        ChatClient("m", url)
+        ChatClient("m", ServerSettings(base_url=url))
 
 
 def test_a_key_alone_goes_nowhere(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     with pytest.raises(SwmError, match="--base-url"):
-        ChatClient("m")
+        ChatClient("m", DEFAULT_SERVER)
 
 
 def test_no_logger_prints_a_key(server, monkeypatch, caplog):

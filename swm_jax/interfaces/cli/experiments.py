@@ -11,23 +11,22 @@ from typer import Argument, Option
 from swm_jax.interfaces.cli import what_if_tables
 from swm_jax.interfaces.cli.model_flags import ModelFlags, with_model_flags
 from swm_jax.interfaces.cli.options import (
+    BaseUrl,
     ExtraBodyJson,
     IncludeFitted,
     MaxNews,
+    MaxTokens,
     ModelsCutoff,
     NewsCutoff,
     day_option,
     parse_overrides,
 )
+from swm_jax.interfaces.cli.server_flags import QUIET_SERVER_FLAGS, with_flags
 from swm_jax.support.errors import Location, SwmError
 
 Model = Annotated[str | None, Option(help="The model for llm and timecap, as its server names it.")]
-BaseUrl = Annotated[
-    str | None, Option(help="The server's address, such as http://127.0.0.1:8000/v1.")
-]
 Think = Annotated[bool, Option("--think", help="Let the server's model think before it answers.")]
 Released = Annotated[date | None, day_option("The day that the pretrained model was released.")]
-MaxTokens = Annotated[int | None, Option(min=1, help="The most tokens in a reply from the server.")]
 RandomSeed = Annotated[int, Option(min=0, help="The seed of every random choice.")]
 
 
@@ -65,8 +64,10 @@ def demo(
     print(f"The models and predictions are in {out}. For a page, run: swm serve {out}")
 
 
+@with_flags("server", QUIET_SERVER_FLAGS)
 def baseline(
     context: typer.Context,
+    server: dict[str, Any],
     name: Annotated[str, Argument(help="A method listed above, or a .py file of your own.")],
     records: Annotated[
         str, Argument(help="A file of records, plain or gzipped: a path or hf://...")
@@ -81,14 +82,8 @@ def baseline(
         str | None, Option(help="The language model to fine-tune. By default Qwen/Qwen3-8B.")
     ] = None,
     model: Model = None,
-    base_url: BaseUrl = None,
     think: Think = False,
     released: Released = None,
-    max_tokens: MaxTokens = None,
-    extra_body: ExtraBodyJson = None,
-    max_failures: Annotated[
-        int | None, Option(min=1, help="Stop when this many requests fail in a row.")
-    ] = None,
     news_cutoff: NewsCutoff = "target",
     max_news: MaxNews = 0,
     seed: RandomSeed = 0,
@@ -106,9 +101,8 @@ def baseline(
     from swm_jax.method.candidates import NewsPolicy
     from swm_jax.support.cache import CACHE_NAME
 
-    settings = _given(backbone=backbone, model=model, base_url=base_url, think=think, seed=seed)
-    settings |= _given(released=released, max_tokens=max_tokens, max_failures=max_failures)
-    settings |= _given(extra_body=extra_body)
+    settings = _given(backbone=backbone, model=model, think=think, released=released, seed=seed)
+    settings |= {key: x for key, x in server.items() if x != QUIET_SERVER_FLAGS[key].default}
     offered = _given(cache=out.with_name(CACHE_NAME), model=os.environ.get("OPENAI_MODEL"))
     method = make_baseline(name, settings | parse_overrides(context.args), **offered)
     policy = NewsPolicy(news_cutoff, max_news, seed)

@@ -1,6 +1,5 @@
 """The subcommands that label transitions and compare teachers."""
 
-import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -8,15 +7,18 @@ import typer
 from typer import Argument, Option
 
 from swm_jax.interfaces.cli import costs
-from swm_jax.interfaces.cli.options import AnyServer, AsJson, ExtraBodyJson, InputPrice, OutputPrice
+from swm_jax.interfaces.cli.options import AsJson, DryRunFlag, InputPrice, OutputPrice, print_json
+from swm_jax.interfaces.cli.server_flags import SERVER_FLAGS, with_flags
 from swm_jax.support.tables import Table, number
 
 if TYPE_CHECKING:
     from swm_jax.labelling.job import Summary
 
 
+@with_flags("server", SERVER_FLAGS)
 def label(
     context: typer.Context,
+    server: dict[str, Any],
     records: Annotated[
         str | None, Argument(help="A file of records, plain or gzipped: a path or hf://...")
     ] = None,
@@ -26,9 +28,6 @@ def label(
     ] = None,
     model: Annotated[
         str | None, Option(envvar="OPENAI_MODEL", help="The teacher, as its server names it.")
-    ] = None,
-    base_url: Annotated[
-        str | None, Option(help="The server, such as http://127.0.0.1:8000/v1.")
     ] = None,
     joint: Annotated[
         bool, Option("--joint", help="Score all of a transition's items in one request.")
@@ -40,9 +39,7 @@ def label(
     threshold: Annotated[
         float, Option(min=0, max=1, help="With --local, scores below this become 0.")
     ] = 0.5,
-    dry_run: Annotated[
-        bool, Option("--dry-run", help="Print the requests, tokens and cost, and send nothing.")
-    ] = False,
+    dry_run: DryRunFlag = False,
     input_price: InputPrice = None,
     output_price: OutputPrice = None,
     limit: Annotated[
@@ -57,27 +54,6 @@ def label(
             help="The file of cached answers. By default label-cache.sqlite, beside the output."
         ),
     ] = None,
-    any_server: AnyServer = False,
-    concurrency: Annotated[
-        int, Option(min=1, max=512, help="How many requests to have open at once.")
-    ] = 8,
-    requests_per_minute: Annotated[
-        float, Option(min=0, help="The most requests to send in a minute. 0 sets no limit.")
-    ] = 0,
-    timeout: Annotated[
-        float, Option(min=0.01, max=86_400, help="How many seconds to wait for a reply.")
-    ] = 120,
-    retries: Annotated[
-        int, Option(min=0, help="How many times to retry a request that fails.")
-    ] = 7,
-    max_failures: Annotated[
-        int, Option(min=1, help="Stop when this many requests fail in a row.")
-    ] = 50,
-    max_tokens: Annotated[
-        int | None,
-        Option(min=1, help="The most tokens in a reply. Raise it for a model that must think."),
-    ] = None,
-    extra_body: ExtraBodyJson = None,
 ) -> None:
     """Ask a teacher model, which sees each move, to score the news before it.
 
@@ -103,7 +79,6 @@ def label(
             records,
             out,
             model=model,
-            base_url=base_url,
             joint=joint,
             local=local,
             threshold=threshold,
@@ -111,14 +86,7 @@ def label(
             limit=limit,
             overwrite=overwrite,
             cache=cache,
-            any_server=any_server,
-            concurrency=concurrency,
-            requests_per_minute=requests_per_minute,
-            timeout=timeout,
-            retries=retries,
-            max_failures=max_failures,
-            max_tokens=max_tokens,
-            extra_body=extra_body,
+            **server,
         )
     except step.LabellingStopped as stop:
         _print_summary(stop.summary, prices)
@@ -145,7 +113,7 @@ def compare(
 
     comparison = compare_teachers(first, second)
     if as_json:
-        print(json.dumps(comparison, indent=2))
+        print_json(comparison)
     else:
         _print_comparison(comparison)
 

@@ -5,7 +5,7 @@ import inspect
 import io
 from collections.abc import Callable
 from contextlib import redirect_stdout
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,13 +14,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from swm_jax.interfaces.cli.costs import check_prices, print_requests
-from swm_jax.interfaces.cli.options import (
-    AnyServer,
-    ExtraBodyJson,
-    InputPrice,
-    OutputPrice,
-    day_option,
-)
+from swm_jax.interfaces.cli.options import DryRunFlag, InputPrice, OutputPrice, day_option
+from swm_jax.interfaces.cli.server_flags import QUIET_SERVER_FLAGS, Command, ServerFlags, with_flags
 from swm_jax.support.errors import SwmError
 
 if TYPE_CHECKING:
@@ -36,7 +31,7 @@ _CONTROL = "Also ask an llm: model about each past day without its news, to test
 
 
 @dataclass
-class ModelFlags:
+class ModelFlags(ServerFlags):
     models: Annotated[str | None, Option(metavar="MODEL", help=_BOTH)] = None
     world_model: Annotated[str | None, Option(metavar="MODEL", help=_ONE.format("world model"))] = (
         None
@@ -58,36 +53,12 @@ class ModelFlags:
             help="The file in which the answers of zero-shot and llm: models are cached.",
         ),
     ] = None
-    base_url: Annotated[
-        str | None,
-        Option(help="The address of an llm: model's server, such as http://127.0.0.1:8000/v1."),
-    ] = None
-    any_server: AnyServer = False
     released: Annotated[
         date | None,
         day_option("The release date of a backbone or llm: model whose date is not known."),
     ] = None
     memory_control: Annotated[bool, Option(help=_CONTROL)] = True
-    max_tokens: Annotated[
-        int | None, Option(min=1, help="The most tokens that an llm: model may use in a reply.")
-    ] = None
-    extra_body: ExtraBodyJson = None
-    concurrency: Annotated[
-        int, Option(min=1, max=512, help="How many requests to send at once.")
-    ] = 8
-    requests_per_minute: Annotated[
-        float, Option(min=0, help="The most requests to send in a minute. 0 sets no limit.")
-    ] = 0
-    timeout: Annotated[
-        float, Option(min=0.01, max=86_400, help="How many seconds to wait for a reply.")
-    ] = 600
-    retries: Annotated[int, Option(min=0, help="How many times to retry a request that fails.")] = 7
-    max_failures: Annotated[
-        int, Option(min=1, help="Stop when this many requests fail in a row.")
-    ] = 50
-    dry_run: Annotated[
-        bool, Option("--dry-run", help="Print the requests, tokens and cost, and send nothing.")
-    ] = False
+    dry_run: DryRunFlag = False
     input_price: InputPrice = None
     output_price: OutputPrice = None
 
@@ -102,7 +73,7 @@ class ModelFlags:
     def settings(self) -> "ModelSettings":
         from swm_jax.models.settings import DryRun, ModelSettings
 
-        values = {field.name: getattr(self, field.name) for field in fields(ModelSettings)}
+        values = {name: getattr(self, name) for name in ModelSettings.model_fields}
         values["dry_run"] = DryRun() if self.dry_run else None
         return ModelSettings(**values)
 
@@ -112,34 +83,28 @@ class ModelFlags:
         return SocialWorldModel.load(*self.named, self.template, None, calibration, self.settings)
 
 
-def with_model_flags(*left_out: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+def with_model_flags(*left_out: str) -> Callable[[Command], Command]:
     """Replaces a command's `flags` parameter with an option for each field of `ModelFlags`."""
+    shared = {**inspect.signature(ModelFlags).parameters, **QUIET_SERVER_FLAGS}
 
-    def decorate(command: Callable[..., None]) -> Callable[..., None]:
-        own = dict(inspect.signature(command).parameters)
-        del own["flags"]
-        shared = inspect.signature(ModelFlags).parameters
-        added = {name: p for name, p in shared.items() if name not in (*own, *left_out)}
-
+    def decorate(command: Command) -> Command:
+        @with_flags("flags", {name: flag for name, flag in shared.items() if name not in left_out})
         @functools.wraps(command)
         def run(**values: Any) -> None:
-            flags = ModelFlags(**{name: values.pop(name) for name in added})
-            check_prices(flags.input_price, flags.output_price)
+            flags = ModelFlags(**values.pop("flags"))
+            prices = flags.input_price, flags.output_price
+            check_prices(*prices)
             if not flags.dry_run:
                 return command(flags, **values)
             counted = _rehearse(command, flags, values)
-            prices = flags.input_price, flags.output_price
             print_requests(len(counted.requests), len(counted.cached), counted.tokens, prices)
 
-        parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (own | added).values()]
-        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        run.__annotations__ = {p.name: p.annotation for p in parameters}
         return run
 
     return decorate
 
 
-def _rehearse(command: Callable[..., None], flags: ModelFlags, values: dict[str, Any]) -> "DryRun":
+def _rehearse(command: Command, flags: ModelFlags, values: dict[str, Any]) -> "DryRun":
     """Runs the command on placeholder answers, to count exactly the requests that it would send."""
     if "llm:" not in str([*flags.named, values.get("world_model"), values.get("attributor")]):
         raise SwmError("Only an llm: model has requests to count. Name one.", field="--dry-run")

@@ -53,12 +53,13 @@ MaxEffects = Annotated[
     ),
 ]
 Seed = Annotated[int, Option(help="The seed for random sampling.")]
-AnyServer = Annotated[
-    bool,
-    Option(
-        "--any-server",
-        help="Reuse the cached answers that other servers gave for a model of this name.",
-    ),
+DryRunFlag = Annotated[
+    bool, Option("--dry-run", help="Print the requests, tokens and cost, and send nothing.")
+]
+BaseUrl = Annotated[str | None, Option(help="The chat server, such as http://127.0.0.1:8000/v1.")]
+MaxTokens = Annotated[
+    int | None,
+    Option(min=1, help="The most tokens in a server's reply. Raise it for a model that thinks."),
 ]
 ExtraBodyJson = Annotated[
     str | None,

@@ -1,6 +1,5 @@
 """The subcommands that compare forecasts with what happened: evaluate, calibrate, backtest."""
 
-import json
 from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -17,6 +16,7 @@ from swm_jax.interfaces.cli.options import (
     NewsCutoff,
     Seed,
     day_option,
+    print_json,
 )
 from swm_jax.support.errors import located
 from swm_jax.support.tables import Table
@@ -59,7 +59,7 @@ def evaluate(
 
     results = scores.evaluate(predictions, against, breakdowns, include_fitted, corpus)
     if as_json:
-        print(json.dumps(results, indent=2))
+        print_json(results)
     else:
         for result in results:
             if "parts" in result:
@@ -172,7 +172,7 @@ def backtest(
         records, out, *flags.named, policy, terms, level, sample, flags.template, flags.settings
     )
     if as_json:
-        print(json.dumps(result, indent=2))
+        print_json(result)
     else:
         print_backtest(result)
         print(f"The results and prediction rows are in {out}.")
