@@ -1,8 +1,11 @@
+import gc
 import logging
 import os
 import shutil
 import signal
+import sys
 import tempfile
+from pathlib import Path
 
 import huggingface_hub.constants
 import hypothesis
@@ -19,9 +22,16 @@ hypothesis.settings.load_profile("quick")
 # inherit a handler, so setting one lets the tests interrupt the commands that they start.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
-# A cache of compiled programs for this run alone, which the commands that tests start share.
-COMPILED = tempfile.TemporaryDirectory()
-os.environ["JAX_COMPILATION_CACHE_DIR"] = COMPILED.name
+# Imports and tracing make millions of objects, which the collector would keep walking through.
+gc.set_threshold(100_000)
+
+# Many containers turn bytecode files off. Each command that a test starts would then compile anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
+
+# Runs, workers and the commands that tests start all share their compiled programs. JAX's key for
+# a program covers its own version, the compiler's settings and the processor.
+os.environ["JAX_COMPILATION_CACHE_DIR"] = str(Path(__file__).parents[1] / "build" / "compiled")
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 
 # Tests move the user's cache folder, but the commands that they start keep the real downloads.
@@ -32,10 +42,10 @@ import jax  # noqa: E402
 # This is set before JAX starts, so that whatever uses the default mesh is tested sharded.
 jax.config.update("jax_num_cpu_devices", 2)
 
+import swm_jax  # noqa: E402
 from swm_jax.corpus.invented_world import INVENTED, invent_world  # noqa: E402
 from swm_jax.corpus.records import write_transitions  # noqa: E402
 from swm_jax.interfaces.cli.main import main  # noqa: E402
-from swm_jax.training.loop import train  # noqa: E402
 from tests.chat_server import ChatServer  # noqa: E402
 from tests.corpora import word_counts  # noqa: E402
 from tests.helpers import (  # noqa: E402
@@ -48,6 +58,21 @@ from tests.helpers import (  # noqa: E402
     write_lines,
 )
 from tests.web_server import Response, WebServer  # noqa: E402
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    """Tiny programs take far longer to optimise than to run, so the quick tests do without that.
+
+    The slow ones, which check real weights, exact resumption and the 8B steps, compile as users do.
+    """
+    hasty = not item.get_closest_marker("slow")
+    jax.config.update("jax_disable_most_optimizations", hasty)
+    os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = str(hasty)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # What has been imported stays to the end.
 
 
 @pytest.fixture(autouse=True)
@@ -68,7 +93,8 @@ def own_log(caplog, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def no_real_endpoint(monkeypatch, tmp_path_factory):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))  # It holds answers.
+    cache = tempfile.mkdtemp(prefix="cache", dir=tmp_path_factory.getbasetemp())
+    monkeypatch.setenv("XDG_CACHE_HOME", cache)  # It holds answers.
     for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL", "OPENAI_MODEL", "GNEWS_API_KEY", "SWM_TOKEN"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
@@ -142,13 +168,13 @@ def data(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def world_model(tmp_path_factory, backbone, data):
-    return train(tiny_config("wm_small", backbone, data), tmp_path_factory.mktemp("wm"))
+    return swm_jax.train(tiny_config("wm_small", backbone, data), tmp_path_factory.mktemp("wm"))
 
 
 @pytest.fixture(scope="session")
 def attributor(tmp_path_factory, backbone, data):
     config = tiny_config("attributor_small", backbone, data)
-    model = train(config, tmp_path_factory.mktemp("at"))
+    model = swm_jax.train(config, tmp_path_factory.mktemp("at"))
     # Four steps do not beat a constant, and most tests need answers without that caveat.
     edit_json(model / "swm.json", unlearned=False)
     return model

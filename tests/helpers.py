@@ -1,4 +1,7 @@
-"""Invented records, tiny random backbones, and the transformers oracle."""
+"""Invented records, tiny random backbones, and the transformers oracle.
+
+PyTorch and transformers take seconds to import, so only the functions that use them do.
+"""
 
 import json
 import os
@@ -8,8 +11,6 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-import torch
-import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 from swm_jax.corpus.invented_world import TOPICS, UNRELATED
@@ -100,6 +101,8 @@ def assert_close(actual, expected, tolerance, name=""):
 
 
 def save_tokenizer(folder, more_text=()):
+    import transformers
+
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
@@ -114,8 +117,11 @@ def save_tokenizer(folder, more_text=()):
     wrapped.save_pretrained(folder)
 
 
-def save_backbone(folder, family, shard="1GB", dtype=torch.float32, text=(), **settings):
+def save_backbone(folder, family, shard="1GB", dtype=None, text=(), **settings):
     """Saves a tiny language model with every parameter random, and returns it in fp32."""
+    import torch
+    import transformers
+
     shape = {
         "vocab_size": 1024,
         "hidden_size": 32,
@@ -134,13 +140,15 @@ def save_backbone(folder, family, shard="1GB", dtype=torch.float32, text=(), **s
     generator = torch.Generator().manual_seed(0)
     for name, weight in model.named_parameters():
         weight.data.normal_(1.0 if "norm" in name else 0.0, 0.15, generator=generator)
-    model.to(dtype).save_pretrained(folder, max_shard_size=shard)
+    model.to(dtype or torch.float32).save_pretrained(folder, max_shard_size=shard)
     save_tokenizer(folder, text)
     return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
 
 
 def save_language_model(folder, **settings):
     """Saves a tiny SmolLM3 for the reader, with a tokenizer that knows the reader's words."""
+    import torch
+
     own = {"num_hidden_layers": 5, "no_rope_layer_interval": 2, "text": [PREAMBLE] * 3}
     save_backbone(folder, "smollm3", dtype=torch.bfloat16, **own | settings)
 
@@ -189,6 +197,9 @@ def tiny_config(name, backbone, data, **overrides):
 
 def transformers_outputs(folder, texts):
     """What stock transformers makes of an exported model, one text at a time."""
+    import torch
+    import transformers
+
     model = transformers.AutoModelForSequenceClassification.from_pretrained(folder)
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     with torch.no_grad():
