@@ -1,9 +1,11 @@
-"""Damaged copies of good input. A parser gives a sound value or our own error, and nothing else."""
+"""Damaged copies of good input. A parser gives a sound value or our own error, and nothing else.
+
+A parser that refused everything would meet that, so each test first reads the undamaged input.
+"""
 
 import io
 import json
 import zipfile
-from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -29,6 +31,7 @@ from swm_jax.models.qwen.authors import read_head
 from swm_jax.models.wording import read_price
 from swm_jax.support.chat import Unreadable
 from swm_jax.support.errors import located
+from tests.corpora import markets_in, news_in, prices_in
 from tests.helpers import record, transition
 
 WORDS = (
@@ -78,11 +81,11 @@ def damaged(*originals):
     return as_text | spliced(*map(json.dumps, originals))
 
 
-def accepted(read):
+def accepted(read, refusal=SwmError):
     """Returns what was read, or None for a refusal. Whatever is accepted must then be usable."""
     try:
         return read()
-    except SwmError:
+    except refusal:
         return None
 
 
@@ -97,18 +100,25 @@ def saved(tmp_path_factory):
     return save
 
 
-@given(damaged(record(categories=["a"], teacher="t", selection="jump", extra={"a": [1]})))
-@example(json.dumps(record()).encode())
-def test_records(saved, data):
-    file = saved(data)
-    if transitions := accepted(lambda: list(read_transitions(file))):
-        audit([file])
-        for each in transitions:
-            assert all(0 <= price.p <= 1 for price in each.history)
-            chosen = choose_candidates(each.query, NewsPolicy()).indices
-            assert all(each.news[i].published < each.t for i in chosen)
-        write_transitions(file, transitions)
-        assert [t.query for t in read_transitions(file)] == [t.query for t in transitions]
+def test_records(saved):
+    original = record(categories=["a"], teacher="t", selection="jump", extra={"a": [1]})
+    (read,) = read_transitions(saved(json.dumps(original).encode()))
+    assert ([price.p for price in read.history], read.scores) == ([0.38, 0.4], [0.9, 0])
+
+    @given(damaged(original))
+    @example(json.dumps(record()).encode())
+    def check(data):
+        file = saved(data)
+        if transitions := accepted(lambda: list(read_transitions(file))):
+            audit([file])
+            for each in transitions:
+                assert all(0 <= price.p <= 1 for price in each.history)
+                chosen = choose_candidates(each.query, NewsPolicy()).indices
+                assert all(each.news[i].published < each.t for i in chosen)
+            write_transitions(file, transitions)
+            assert [t.query for t in read_transitions(file)] == [t.query for t in transitions]
+
+    check()
 
 
 ROW = prediction_row(transition(), Forecast(1e9, 0.4, 0.1), Origin("m", "target", "r", None))
@@ -117,54 +127,94 @@ NEWS = [
 ]
 
 
-@given(
-    damaged(ROW.model_dump(mode="json") | {"news": NEWS, "lower": 0.3, "upper": 0.6, "level": 0.9})
+def test_prediction_rows(saved):
+    row = ROW.model_dump(mode="json")
+    original = row | {"news": NEWS, "lower": 0.3, "upper": 0.6, "level": 0.9, "pred_delta": 0.04}
+    scores = evaluate(saved(json.dumps(original).encode()), breakdowns=True)
+    assert (scores["all"]["n"], scores["all"]["mase"]) == (1, pytest.approx(0.6))
+
+    @given(damaged(original))
+    @example(json.dumps(row | {"news": [NEWS[0] | {"published_at": "soon"}]}).encode())
+    @example(json.dumps(row | {"lower": -1e308, "upper": 1e308, "level": 0.9}).encode())
+    @example(json.dumps(row | {"true_delta": 1e-320}).encode())
+    def check(data):
+        json.dumps(accepted(lambda: evaluate(saved(data), breakdowns=True)), allow_nan=False)
+
+    check()
+
+
+DAILY = "date,price\n2025-01-01,0.5\n2025-01-02,0.6\n2025-01-03,0.4\n2025-01-04,0.3\n"
+# Each table, with the prices, the headlines or the questions that it holds.
+TABLES = {
+    "date,price\n2025-01-01,0.5\n2025-01-02 10:00,0.6\n2025-01-03,0.4\n": [0.5, 0.6, 0.4],
+    'Date (UTC);Yes;No\n13.01.2025;"41,5%";58%\n14.01.2025;40%;60%\n': [0.415, 0.4],
+    "Date (UTC),Ada,Bob\n2025-01-01,0.5,0.25\n2025-01-02,0.5,0.25\n": [0.5, 0.5, 0.25, 0.25],
+    "t\tmarket_id\tp\n1735689600\ta\t0.5\n1735776000000\ta\t0.25\n": [0.5, 0.25],
+    'published_at,title\n"Jan 5, 2025 3:00 PM EST",A\n2025-01-06T10:00:00+01:00,B\n': ["A", "B"],
+    "market_id,question,category\na,Will it?,x;y\n": ["Will it?"],
+}
+JSON_TABLES = [
+    ({"date": "2025-01-01", "price": 0.5, "market_id": "a"}, [0.5]),
+    ({"published_at": "2025-01-01T10:00Z", "title": "A", "source": {"name": "Paper"}}, ["A"]),
+    ({"market_id": "a", "event_id": "e", "question": "Q?", "categories": ["x"]}, ["Q?"]),
+]
+
+
+def test_tables(saved, corpus, tmp_path):
+    def imported(data):
+        corpus.unlink(missing_ok=True)
+        question = "Will {} win?" if b"Ada" in data else "Will it win?"
+        return import_files([saved(data)], corpus, ImportOptions(question=question))
+
+    def built():
+        return build(corpus, tmp_path / "built", BuildSettings(days="every", window=1))
+
+    for text, known in [*TABLES.items(), *((json.dumps(x), known) for x, known in JSON_TABLES)]:
+        imported(text.encode())
+        prices = [p for series in prices_in(corpus).values() for p in series.values()]
+        headlines = [item.title for item in news_in(corpus)]
+        questions = [market.question for market in markets_in(corpus).values()]
+        assert sorted(prices or headlines or questions) == sorted(known)
+    imported(DAILY.encode())
+    built()
+    assert [t.target.p for t in read_transitions(tmp_path / "built/train.jsonl")] == [0.6, 0.4]
+
+    @given(spliced(DAILY, *TABLES) | damaged(*(table for table, _ in JSON_TABLES)))
+    @example(b"published_at,title\n2025-01-06T10:00:0-101:00,News\n")
+    def check(data):
+        if (report := accepted(lambda: imported(data))) is not None:
+            assert report
+            assert all(0 <= p <= 1 for each in prices_in(corpus).values() for p in each.values())
+            accepted(built)  # A sound corpus may still hold too few prices.
+
+    check()
+
+
+@pytest.mark.parametrize(
+    ("read", "known", "fields", "replies"),
+    [
+        (read_item, [0.85], {"score": 85}, ["85", "It fits. Score: 85"]),
+        (
+            lambda text: read_joint(text, 2),
+            [0.05, 0],
+            {"scores": [5, 0]},
+            ['```json\n{"scores": {"1": 5, "2": 0}}\n```'],
+        ),
+        (lambda text: [read_price(text)], [0.5], {"price": 0.5}, ["0.5", 'So {"price": 0.5}']),
+    ],
+    ids=["item", "joint", "price"],
 )
-@example(json.dumps(ROW.model_dump() | {"news": [NEWS[0] | {"published_at": "soon"}]}).encode())
-@example(json.dumps(ROW.model_dump() | {"lower": -1e308, "upper": 1e308, "level": 0.9}).encode())
-@example(json.dumps(ROW.model_dump() | {"true_delta": 1e-320}).encode())
-def test_prediction_rows(saved, data):
-    with suppress(SwmError):
-        json.dumps(evaluate(saved(data), breakdowns=True), allow_nan=False)
+def test_teachers_replies(read, known, fields, replies):
+    for reply in (json.dumps(fields), *replies):
+        assert read(reply) == known
 
+    @given(spliced(*replies) | damaged(fields))
+    def check(data):
+        text = data.decode(errors="replace")
+        if (scores := accepted(lambda: read(text), Unreadable)) is not None:
+            assert [0 <= score <= 1 for score in scores] == [True] * len(known)
 
-TABLES = spliced(
-    "date,price\n2025-01-01,0.5\n2025-01-02 10:00,0.6\n2025-01-03,0.4\n",
-    'Date (UTC);Yes;No\n13.01.2025;"41,5%";58%\n14.01.2025;40%;60%\n',
-    "t\tmarket_id\tp\n1735689600\ta\t0.5\n1735776000000\ta\t0.25\n",
-    'published_at,title\n"Jan 5, 2025 3:00 PM EST",News\n2025-01-06T10:00:00+01:00,More\n',
-    "market_id,question,category\na,Will it?,x;y\n",
-)
-JSON_TABLES = damaged(
-    {"date": "2025-01-01", "price": 0.5, "market_id": "a"},
-    {"published_at": "2025-01-01T10:00Z", "title": "News", "source": {"name": "Paper"}},
-    {"market_id": "a", "event_id": "e", "question": "Will it?", "categories": ["x"]},
-)
-
-
-@given(TABLES | JSON_TABLES)
-@example(b"published_at,title\n2025-01-06T10:00:0-101:00,News\n")
-def test_tables(saved, data):
-    file = saved(data)
-    (corpus := file.with_name("corpus.db")).unlink(missing_ok=True)
-    with suppress(SwmError):
-        assert import_files([file], corpus, ImportOptions(question="Will {} win?"))
-        build(corpus, file.with_name("built"), BuildSettings(days="every", window=1))
-
-
-@given(
-    spliced('{"score": 85}', "It fits. Score: 85", '```json\n{"scores": {"1": 5, "2": 0}}\n```')
-    | damaged({"score": 85, "price": 0.5}, {"scores": [5, 0]})
-)
-def test_teachers_replies(data):
-    text = data.decode(errors="replace")
-    for read, count in [
-        (read_item, 1),
-        (lambda t: read_joint(t, 2), 2),
-        (lambda t: [read_price(t)], 1),
-    ]:
-        with suppress(Unreadable):
-            assert [0 <= score <= 1 for score in read(text)] == [True] * count
+    check()
 
 
 def head_file():
@@ -184,12 +234,18 @@ def with_pickle(pickled):
     return buffer.getvalue()
 
 
-@given(spliced(HEAD) | spliced(PARTS["archive/data.pkl"]).map(with_pickle))
-@example(HEAD)
-def test_the_authors_head(saved, data):
-    with suppress(SwmError):
-        for name, array in read_head(saved(data)).items():
+def test_the_authors_head(saved):
+    for original in (HEAD, with_pickle(PARTS["archive/data.pkl"])):
+        weight, bias = read_head(saved(original)).values()
+        assert (weight.tolist(), bias.tolist()) == ([[1, 1, 1]] * 2, [1, 1])
+
+    @given(spliced(HEAD) | spliced(PARTS["archive/data.pkl"]).map(with_pickle))
+    @example(HEAD)
+    def check(data):
+        for name, array in (accepted(lambda: read_head(saved(data))) or {}).items():
             assert (name[:6], array.dtype) == ("score.", np.float32)
+
+    check()
 
 
 SCENARIOS = {
@@ -197,27 +253,41 @@ SCENARIOS = {
     "markets": [{"question": "Q", "prices": [0.4], "date": "2026-01-01"}],
     "scenarios": {"a": {"1": ["First"]}, "b": ["Other"]},
 }
+SCENARIOS_IN_YAML = b"markets:\n- question: Q\n  prices: 0.4\nscenarios:\n  a: x\n"
 
 
-@given(damaged(SCENARIOS) | spliced("markets:\n- question: Q\n  prices: 0.4\nscenarios:\n  a: x\n"))
-def test_scenarios(saved, data):
-    with suppress(SwmError):
-        assert all(1 <= market.length <= 60 for market in read_scenarios(saved(data)))
+def test_scenarios(saved):
+    (market,) = read_scenarios(saved(json.dumps(SCENARIOS).encode()))
+    assert (market.length, market.timelines) == (2, {"a": {1: ("First",)}, "b": {1: ("Other",)}})
+    (market,) = read_scenarios(saved(SCENARIOS_IN_YAML))
+    assert (market.length, market.timelines) == (1, {"a": {1: ("x",)}})
+
+    @given(damaged(SCENARIOS) | spliced(SCENARIOS_IN_YAML))
+    def check(data):
+        markets = accepted(lambda: read_scenarios(saved(data))) or []
+        assert all(1 <= market.length <= 60 for market in markets)
+
+    check()
 
 
 LAYER = {"drift": [0.1, 0, 0], "shrink": 1}
 BAND = {"usual_volatility": 0.1, "spread": 1, "moved": [-1, 1], "still": [0]}
 
 
-@given(
-    damaged(
-        {"format_version": 1, "kind": "calibration", "mean": LAYER, "median": LAYER, "band": BAND}
-    )
-)
-def test_calibrations(saved, data):
-    if calibration := accepted(lambda: Calibration.load(saved(data))):
-        _, outlook = calibration.outlook(Signals.of(transition().history), "mean", 0.5)
-        assert 0 <= outlook.lower <= outlook.upper <= 1
+def test_calibrations(saved):
+    original = {"format_version": 1, "kind": "calibration"}
+    original |= {"mean": LAYER, "median": LAYER, "band": BAND}
+    read = Calibration.load(saved(json.dumps(original).encode()))
+    assert (list(read.mean.drift), list(read.band.moved)) == ([0.1, 0, 0], [-1, 1])
+
+    @given(damaged(original))
+    @example(json.dumps(original).encode())
+    def check(data):
+        if calibration := accepted(lambda: Calibration.load(saved(data))):
+            _, outlook = calibration.outlook(Signals.of(transition().history), "mean", 0.5)
+            assert 0 <= outlook.lower <= outlook.upper <= 1
+
+    check()
 
 
 SIZES = (
@@ -227,15 +297,32 @@ SIZES = (
     "num_hidden_layers",
     "num_attention_heads",
 )
-ROPE = {"rope_scaling": {"type": "llama3"}, "layer_types": ["full_attention"]}
+SCALING = {
+    "type": "llama3",
+    "factor": 8,
+    "low_freq_factor": 1,
+    "high_freq_factor": 4,
+    "original_max_position_embeddings": 256,
+}
+LLAMA = {"model_type": "llama", "rope_scaling": SCALING, "layer_types": ["full_attention"]}
 
 
-@given(edited({"model_type": "llama", **dict.fromkeys(SIZES, 4), **ROPE}))
-@example({"model_type": "llama", "rope_scaling": True})
-@example({"model_type": "llama", "layer_types": 1})
-def test_a_backbones_config(config):
-    with suppress(SwmError), located():
-        assert Architecture.model_validate(config).head_dim > 0
+def test_a_backbones_config():
+    def read(config):
+        with located():
+            return Architecture.model_validate(config)
+
+    original = LLAMA | dict.fromkeys(SIZES, 4) | {"hidden_size": 32}
+    assert read(original).head_dim == 8
+
+    @given(edited(original))
+    @example({"model_type": "llama", "rope_scaling": True})
+    @example({"model_type": "llama", "layer_types": 1})
+    def check(config):
+        if architecture := accepted(lambda: read(config)):
+            assert architecture.head_dim > 0
+
+    check()
 
 
 @given(st.lists(st.integers(0, 1000), min_size=2, max_size=5), st.data())

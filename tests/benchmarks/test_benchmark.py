@@ -50,6 +50,7 @@ def test_the_three_forecasters_agree_and_only_two_share(backbone, data):
 def test_three_steps_equal_pytorchs(backbone, data, task, settings):
     setup, rounds = prepared(task, backbone, data, **settings)
     sides = ours.PackedTrainer(setup), peers.PairTrainer(setup)
+    assert len(rounds) == 3
     for step in rounds:
         np.testing.assert_allclose(*(side.run(step)[0] for side in sides), rtol=2e-4)
 

@@ -31,6 +31,7 @@ def real(tmp_path_factory):
 @pytest.fixture(scope="module")
 def transitions():
     files = sorted((SHARED / "data" / "polymarket_2025").glob("*.jsonl"))
+    assert len(files) == 3
     return [transition for file in files for transition in read_transitions(file)]
 
 
