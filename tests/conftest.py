@@ -7,9 +7,11 @@ import sys
 import tempfile
 from pathlib import Path
 
+import httpx2
 import huggingface_hub.constants
 import hypothesis
 import pytest
+from huggingface_hub.errors import LocalEntryNotFoundError
 
 # `pytest tests/test_fuzz.py --hypothesis-profile=long` searches further, and anew each time.
 hypothesis.settings.register_profile("long", max_examples=5000, deadline=None)
@@ -49,6 +51,7 @@ from swm_jax.interfaces.cli.main import main  # noqa: E402
 from tests.chat_server import ChatServer  # noqa: E402
 from tests.corpora import word_counts  # noqa: E402
 from tests.helpers import (  # noqa: E402
+    SMOL,
     edit_json,
     every_day,
     save_backbone,
@@ -58,6 +61,8 @@ from tests.helpers import (  # noqa: E402
     write_lines,
 )
 from tests.web_server import Response, WebServer  # noqa: E402
+
+NO_CONNECTION = (httpx2.ConnectError, httpx2.ConnectTimeout, ConnectionError)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -153,6 +158,18 @@ def backbone(tmp_path_factory):
     folder = tmp_path_factory.mktemp("backbone")
     save_backbone(folder, "qwen3")
     return folder
+
+
+@pytest.fixture(scope="session")
+def smol():
+    """The folder of a small real model. With no network its tests are skipped, but never in CI."""
+    patterns = ["*.json", "model.safetensors"]
+    try:
+        return Path(huggingface_hub.snapshot_download(SMOL, allow_patterns=patterns))
+    except LocalEntryNotFoundError as error:
+        if os.environ.get("CI") or not isinstance(error.__cause__, NO_CONNECTION):
+            raise
+        pytest.skip(f"the hub is out of reach: {error.__cause__}")
 
 
 @pytest.fixture(scope="session")

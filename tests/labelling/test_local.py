@@ -11,7 +11,6 @@ from swm_jax.labelling.job import LabelJob
 from swm_jax.labelling.local import LocalTeacher
 from swm_jax.labelling.prompts import yes_no_prompts
 from swm_jax.models.qwen.chat_format import ChatFormat
-from swm_jax.models.qwen.folder import ModelFolder
 from tests.helpers import PAD, SMOL, edit_json, item, record, save_backbone, transition, write_lines
 
 NEWS = [item(title) for title in ("Bridge passes its test", "Cracks halt all work", "Owl seen")]
@@ -69,12 +68,8 @@ def test_a_base_model(tmp_path, backbone):
 
 
 @pytest.mark.slow
-def test_real_weights(tmp_path):
-    try:
-        ModelFolder(SMOL)
-    except SwmError as error:
-        pytest.skip(f"the hub is out of reach: {error}")
-    assert label(tmp_path, SMOL)[0].scores == pytest.approx(expected(SMOL), abs=1e-4)
+def test_real_weights(tmp_path, smol):
+    assert label(tmp_path, SMOL)[0].scores == pytest.approx(expected(smol), abs=1e-4)
 
 
 def test_the_state_is_computed_once_and_a_new_threshold_is_free(tmp_path, backbone):

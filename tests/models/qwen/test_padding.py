@@ -4,9 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from swm_jax import SwmError, read_transitions
+from swm_jax import read_transitions
 from swm_jax.models.qwen.batches import inference_batches, training_batches, work_of
-from swm_jax.models.qwen.folder import ModelFolder
 from swm_jax.models.qwen.packing import Layout, Work
 from swm_jax.models.qwen.scoring import fitted_layout, scoring_layout
 from swm_jax.models.qwen.sharding import make_mesh
@@ -15,18 +14,15 @@ from swm_jax.training.config_files import load_config
 from swm_jax.training.objectives import make_course
 from swm_jax.training.row_lengths import with_few_lengths
 from swm_jax.training.splits import read_splits
-from tests.helpers import SHARED, SMOL, needs_shared
+from tests.helpers import SHARED, needs_shared
 
 pytestmark = needs_shared
 DATA = SHARED / "data" / "polymarket_2025"
 
 
 @pytest.fixture(scope="module")
-def tokenizer():
-    try:
-        return load_tokenizer(ModelFolder(SMOL).path)
-    except SwmError as error:
-        pytest.skip(f"the hub is out of reach: {error}")
+def tokenizer(smol):
+    return load_tokenizer(smol)
 
 
 @pytest.mark.parametrize(

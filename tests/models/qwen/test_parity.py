@@ -7,7 +7,6 @@ import pytest
 import torch
 import transformers
 
-from swm_jax import SwmError
 from swm_jax.models.qwen.folder import ModelFolder
 from swm_jax.models.qwen.packing import Layout, pack
 from swm_jax.models.qwen.sharding import make_mesh, shard_rows
@@ -79,14 +78,11 @@ def test_bf16_is_near_fp32(backbone):
 
 
 @pytest.mark.slow
-def test_real_weights_and_tokenizer():
-    try:
-        folder = ModelFolder(SMOL)
-    except SwmError as error:
-        pytest.skip(f"the hub is out of reach: {error}")
+def test_real_weights_and_tokenizer(smol):
+    folder = ModelFolder(SMOL)  # By its name on the hub, as a user gives it.
     text = "".join(f"On day {i}, the café's price rose to 0.{i}5.\n" for i in range(25))
     tokens = np.array(load_tokenizer(folder.path).encode(text).ids, np.int32)
-    assert tokens.tolist() == transformers.AutoTokenizer.from_pretrained(SMOL)(text).input_ids
+    assert tokens.tolist() == transformers.AutoTokenizer.from_pretrained(smol)(text).input_ids
     assert len(tokens) > 400
-    model = transformers.AutoModelForCausalLM.from_pretrained(SMOL, dtype=torch.float32)
+    model = transformers.AutoModelForCausalLM.from_pretrained(smol, dtype=torch.float32)
     assert_close(ours(SMOL, tokens), theirs(model, tokens), 1e-4)

@@ -7,11 +7,10 @@ from tokenizers import Tokenizer, processors
 
 from swm_jax import SwmError
 from swm_jax.models.qwen.chat_format import ChatFormat
-from swm_jax.models.qwen.folder import ModelFolder
 from swm_jax.models.qwen.packing import Layout, pack
 from swm_jax.models.qwen.prompts import TEMPLATES, PromptFormat, read_template
 from swm_jax.models.qwen.tokens import PromptEncoder, load_tokenizer
-from tests.helpers import DAY, PAD, SMOL, T0, edit_json, item, transition
+from tests.helpers import DAY, PAD, T0, edit_json, item, transition
 
 
 @pytest.fixture
@@ -189,9 +188,5 @@ def test_token_ids_and_chat_templates_match_transformers(backbone, tmp_path, tem
 
 
 @pytest.mark.slow
-def test_a_real_tokenizer_and_chat_template_match_transformers():
-    try:
-        folder = ModelFolder(SMOL).path
-    except SwmError as error:
-        pytest.skip(f"the hub is out of reach: {error}")
-    assert_same_ids_as_transformers(folder)
+def test_a_real_tokenizer_and_chat_template_match_transformers(smol):
+    assert_same_ids_as_transformers(smol)
