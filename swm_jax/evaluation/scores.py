@@ -147,12 +147,16 @@ def method_scores(method: Method) -> dict[str, Any]:
         },
         "attribution": attribution_scores(rows["weighing"]),
         "uncertainty": uncertainty.uncertainty_scores(rows),
-        "horizons": [
-            {"horizon": days, **part.scores(method.name)}
-            | {"uncertainty": uncertainty.uncertainty_scores(part.rows(method.name))}
-            for days, part in whole.by_horizon().items()
-        ],
+        "horizons": horizon_scores(whole, method.name),
     }
+
+
+def horizon_scores(comparison: Comparison, name: str) -> list[dict[str, Any]]:
+    return [
+        {"horizon": days, **part.scores(name)}
+        | {"uncertainty": uncertainty.uncertainty_scores(part.rows(name))}
+        for days, part in comparison.by_horizon().items()
+    ]
 
 
 def _sections(scores: Scores) -> Iterator[tuple[str, str, list[dict[str, Any]]]]:

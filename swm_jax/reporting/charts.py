@@ -5,7 +5,7 @@ import io
 import math
 import textwrap
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import matplotlib
@@ -13,11 +13,10 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from swm_jax.evaluation.comparison import Comparison
-from swm_jax.evaluation.uncertainty import uncertainty_scores
 from swm_jax.inference.predictions import Prediction
 from swm_jax.method.metrics import TITLES
 from swm_jax.reporting.ablations import AblationResult
-from swm_jax.reporting.tables import ScoreTable, days_ahead, shown
+from swm_jax.reporting.tables import Scores, ScoreTable, days_ahead, shown
 from swm_jax.support.text import plain
 from swm_jax.support.times import DAY
 
@@ -110,13 +109,13 @@ def predicted_against_true(comparison: Comparison) -> str | None:
 
 
 @styled(STYLE)
-def reliability(comparison: Comparison) -> str | None:
+def reliability(horizons: Mapping[str, Sequence[Scores]]) -> str | None:
     """Draws a panel for each horizon and each method that gives quantiles."""
     panels = [
-        (f"{_label(shown(name))}\n{days_ahead(days)}", found["reliability"])
-        for days, part in comparison.by_horizon().items()
-        for name in part.methods
-        if (found := uncertainty_scores(part.rows(name))) and found["reliability"]
+        (f"{_label(shown(name))}\n{days_ahead(part['horizon'])}", found["reliability"])
+        for parts in zip(*horizons.values(), strict=True)
+        for name, part in zip(horizons, parts, strict=True)
+        if (found := part["uncertainty"]) and found["reliability"]
     ][:MAX_PANELS]
     if not panels:
         return None

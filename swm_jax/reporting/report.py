@@ -19,14 +19,16 @@ from swm_jax.evaluation.comparison import (
 )
 from swm_jax.evaluation.intervals import MIN_EVENTS, RESAMPLES
 from swm_jax.evaluation.rows import key_of
+from swm_jax.evaluation.scores import horizon_scores
 from swm_jax.reporting import charts, paper
 from swm_jax.reporting.ablations import read_ablations
 from swm_jax.reporting.cases import case_studies
 from swm_jax.reporting.tables import (
     ScoreTable,
     breakdown_tables,
-    horizon_tables,
-    memory_tables,
+    horizon_table,
+    left_out,
+    memory_table,
     rate_tables,
     score_table,
     shown,
@@ -121,8 +123,10 @@ def write_report(
         for where, part in parts.items()
         if against in (PERSISTENCE, *part.methods) and set(part.methods) - {against}
     ]
-    horizons = list(horizon_tables(comparison))
-    controls, breakdowns = list(memory_tables(comparison)), list(breakdown_tables(comparison))
+    by_horizon = _by_horizon(comparison)
+    horizons = [horizon_table("Scores by horizon", by_horizon, comparison)] if by_horizon else []
+    controls = [memory_table(x, name) for name, x in comparison.memory.items() if x]
+    breakdowns = list(breakdown_tables(comparison))
     page = _render(
         title=title,
         comparison=comparison,
@@ -131,6 +135,7 @@ def write_report(
         differences=differences,
         rates=rates,
         horizons=horizons,
+        reliability=charts.reliability(by_horizon),
         controls=controls,
         breakdowns=breakdowns,
         invented=any(method.rows["invented"].any() for method in methods),
@@ -185,6 +190,12 @@ def _with_the_papers(scores: list[ScoreTable], parts: list[Comparison]) -> list[
     return tables
 
 
+def _by_horizon(comparison: Comparison) -> dict[str, list[dict[str, Any]]]:
+    """Leaves out a method with one horizon and no ranges, whose scores the main tables have."""
+    found = {name: horizon_scores(comparison, name) for name in comparison.methods}
+    return {name: own for name, own in found.items() if own[1:] or own[0]["uncertainty"]}
+
+
 def _omits_model(method: Method) -> bool:
     return bool(method.model) and f"{BY_MODEL}{method.model}" not in method.name
 
@@ -193,12 +204,7 @@ def _left_out(comparison: Comparison, methods: Sequence[Method]) -> list[str]:
     notes = []
     if comparison.missing:
         notes.append(f"Left out: {comparison.missing:,} transitions that some method lacks.")
-    notes += [f"Missing answers from {shown(m.name)}: {m.missing:,}." for m in methods if m.missing]
-    return notes + [
-        f"Left out: {m.fitted:,} days that {shown(m.name)} was fitted on."
-        for m in methods
-        if m.fitted
-    ]
+    return notes + [note for m in methods for note in left_out(shown(m.name), m.fitted, m.missing)]
 
 
 def _render(**content: Any) -> str:

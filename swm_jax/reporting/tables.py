@@ -1,7 +1,7 @@
-"""The report's tables: scores, differences, rates, the control for memory and the breakdowns."""
+"""The tables of scores. The report shows them all, and the terminal shows some of them too."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import pandas as pd
 
@@ -23,6 +23,8 @@ NAMES = {
     method_name("median", calibrated=True): "SWM (calibrated median)",
 }
 MAX_GROUPS = 8  # A breakdown shows at most this many groups.
+NO_DIRECTION = "Persistence calls no direction, so compare Direction with a coin's 0.5."
+RANGES = ("coverage", "interval_score", "plain_interval_score", "interval_gain")
 RATES = {
     "attributed": "Attributed transitions",
     "reverted": "Moves that are reverted",
@@ -30,6 +32,9 @@ RATES = {
     "turning": "Moves that turn",
     "turning_attributed": "Attributed moves that turn",
 }
+
+Scores = Mapping[str, Any]  # Metrics with their intervals and their `n`, as `evaluate` gives them.
+Line = tuple[str, str, Mapping[str, list[dict[str, Any]]]]  # A name, marks, and figures by subset.
 
 
 class ScoreTable(NamedTuple):
@@ -39,6 +44,18 @@ class ScoreTable(NamedTuple):
     frame: pd.DataFrame
     notes: list[str]
     quoted: bool = False  # The figures are the paper's.
+
+    @classmethod
+    def of(cls, title: str, lines: Iterable[Line], notes: list[str]) -> Self:
+        metrics = TITLES | uncertainty.TITLES
+        rows = [
+            {"row": i, "table": plain(title), "method": plain(name), "marks": signs}
+            | {"subset": subset, **x, "metric": metrics.get(x["metric"], x["metric"])}
+            for i, (name, signs, subsets) in enumerate(lines)
+            for subset, some in subsets.items()
+            for x in some
+        ]
+        return cls(title, pd.DataFrame(rows, dtype=object).set_index("row"), notes)
 
     def wide(self, counts: bool = False) -> Table:
         """Gives each method one row. With `counts`, a column's title is its n, not its metric."""
@@ -61,6 +78,17 @@ class RateTable(ScoreTable):
         return Table(self.title, list(rows.values()), self.notes, formats)
 
 
+class TallTable(ScoreTable):
+    """Each of its lines has one subset. A method that was given no name gets no column."""
+
+    def wide(self, counts: bool = False) -> Table:
+        rows: dict[int, dict[Any, Any]] = {}
+        for i, _, method, signs, subset, metric, n, *figure in self.frame.itertuples():
+            names = {"Method": method + signs} if method else {}
+            rows.setdefault(i, names | {"Transitions": subset, "n": n})[metric] = tuple(figure)
+        return Table(self.title, list(rows.values()), self.notes)
+
+
 def score_table(title: str, comparison: Comparison, against: str | None = None) -> ScoreTable:
     """Returns the paper's Table 2 or, with `against`, the paired differences from that method."""
     subsets = {name.capitalize(): part for name, part in comparison.subsets().items() if part}
@@ -69,27 +97,36 @@ def score_table(title: str, comparison: Comparison, against: str | None = None) 
         for name, part in subsets.items()
     ]
     signs, legend = _marks(comparison)
-    methods = [
-        (shown(name), signs[name], {key: s.scores(name, against) for key, s in subsets.items()})
+
+    def found(name: str, part: Comparison) -> list[dict[str, Any]]:
+        return figures(fair_difference(part.scores(name, against), against))
+
+    lines = [
+        (shown(name), signs[name], {key: found(name, part) for key, part in subsets.items()})
         for name in comparison.methods
         if name != against
     ]
-    if against == PERSISTENCE:  # It calls no direction, so even a coin would seem to gain on it.
-        for scores in (scores for *_, own in methods for scores in own.values()):
-            scores["da"] = scores["intervals"]["da"] = None
-        notes.append("Persistence calls no direction, so compare Direction with a coin's 0.5.")
-    return _table(title, methods, notes + legend)
+    return ScoreTable.of(title, lines, notes + [NO_DIRECTION] * (against == PERSISTENCE) + legend)
+
+
+def fair_difference(scores: Scores, against: str | None) -> Scores:
+    """Persistence calls no direction, so even a coin would seem to gain on it there."""
+    if against != PERSISTENCE:
+        return scores
+    return {**scores, "da": None, "intervals": scores["intervals"] | {"da": None}}
 
 
 def rate_tables(parts: Mapping[str, Comparison], notes: Sequence[str]) -> Iterator[ScoreTable]:
     """Yields one table with columns for each part, unless the rows give none of the rates."""
-    title, found = "Attribution and revert rates", {name: rates(x) for name, x in parts.items()}
-    rows = [
-        {"row": i, "table": title, "method": "", "marks": "", "subset": plain(name)}
-        | {"metric": label, "n": own[key].n, **own[key].estimate._asdict()}
-        for i, (key, label) in enumerate(RATES.items())
+    found = {plain(name): rates(part) for name, part in parts.items()}
+
+    def figure(key: str, own: Mapping[str, Any]) -> dict[str, Any]:
+        return {"metric": RATES[key], "n": own[key].n, **own[key].estimate._asdict()}
+
+    lines = [
+        ("", "", {name: [figure(key, own)] for name, own in found.items()})
+        for key in RATES
         if any(own[key].n for own in found.values())
-        for name, own in found.items()
     ]
     meaning = (
         "The attribution rate is out of the labelled transitions. A move is reverted if the next "
@@ -97,42 +134,40 @@ def rate_tables(parts: Mapping[str, Comparison], notes: Sequence[str]) -> Iterat
         "A move turns if it goes against the move before it. Both are our own readings of the "
         "paper's revert rate, and may differ from its definition."
     )
-    if rows:
-        yield RateTable(title, pd.DataFrame(rows).set_index("row"), [meaning, *notes])
+    if lines:
+        yield RateTable.of("Attribution and revert rates", lines, [meaning, *notes])
 
 
-def horizon_tables(comparison: Comparison) -> Iterator[ScoreTable]:
-    """Yields MASE by horizon if there are several, and each horizon's scores of the ranges."""
-    signs, legend = _marks(comparison)
-    parts = {days_ahead(days): part for days, part in comparison.by_horizon().items()}
-    if len(parts) > 1:
-        methods = [
-            (shown(name), signs[name], {key: part.scores(name) for key, part in parts.items()})
-            for name in comparison.methods
-        ]
-        yield _table("MASE by horizon", methods, legend, ["mase"])
-    for key, part in parts.items():
-        found = {name: uncertainty.uncertainty_scores(part.rows(name)) for name in part.methods}
-        if methods := [(shown(name), signs[name], {key: x}) for name, x in found.items() if x]:
-            levels = ", ".join(sorted({number(x["level"], ".0%") for x in found.values() if x}))
-            note = f"The intervals aim to cover {levels}. A lower interval score is better."
-            metrics = ["coverage", "interval_score", "plain_interval_score", "interval_gain"]
-            yield _table(f"Ranges, {key}", methods, [note], metrics)
+def horizon_table(
+    title: str, horizons: Mapping[str, Sequence[Scores]], comparison: Comparison | None = None
+) -> ScoreTable:
+    """`horizons` has each method's scores by horizon. A `comparison` adds the methods' marks."""
+    signs, legend = _marks(comparison) if comparison else ({}, [])
+    parts = [(name, part) for name, own in horizons.items() for part in own]
+    lines, levels = [], set()
+    for name, part in sorted(parts, key=lambda pair: pair[1]["horizon"]):
+        some = figures(part, ["mase"])
+        if ranges := part["uncertainty"]:
+            some += figures(ranges, RANGES)
+            levels.add(number(ranges["level"], ".0%"))
+        lines.append((shown(name), signs.get(name, ""), {days_ahead(part["horizon"]): some}))
+    aim = f"The intervals aim to cover {', '.join(sorted(levels))}."
+    notes = [f"{aim} A lower interval score is better."] if levels else []
+    return TallTable.of(title, lines, notes + legend)
 
 
 def days_ahead(days: int) -> str:
     return f"{days} day{'s' * (days > 1)} ahead"
 
 
-def memory_tables(comparison: Comparison) -> Iterator[ScoreTable]:
-    """Yields a table for each method that was also asked to forecast without the news."""
-    for name, control in comparison.memory.items():
-        if control:
-            rows = [
-                (title, "", {"All": control[key] | {"n": control["n"]}})
-                for key, title in memory.TITLES.items()
-            ]
-            yield _table(f"The control for memory: {shown(name)}", rows, [control["verdict"]])
+def memory_table(control: Scores, method: str = "") -> ScoreTable:
+    """Sets a method's scores beside those that it got when it was shown no news."""
+    lines = [
+        (title, "", {"All": figures(control[key] | {"n": control["n"]})})
+        for key, title in memory.TITLES.items()
+    ]
+    title = "The control for memory" + f": {shown(method)}" * bool(method)
+    return TallTable.of(title, lines, [control["verdict"]])
 
 
 def breakdown_tables(comparison: Comparison) -> Iterator[ScoreTable]:
@@ -145,37 +180,27 @@ def breakdown_tables(comparison: Comparison) -> Iterator[ScoreTable]:
             notes.append(f"The {MAX_GROUPS} shown are the first of {len(groups):,}.")
         if kind == "move":
             notes.append("The true move's size is hindsight.")
-        methods = [
-            (shown(name), signs[name], {key: group.scores(name) for key, group in kept})
+        lines = [
+            (shown(name), signs[name], {key: figures(x.scores(name), ["mase"]) for key, x in kept})
             for name in comparison.methods
         ]
         title = f"MASE by {'size of move' if kind == 'move' else kind}"
-        yield _table(title, methods, notes + legend, ["mase"])
+        yield ScoreTable.of(title, lines, notes + legend)
+
+
+def left_out(method: str, fitted: int, missing: int) -> list[str]:
+    """Says how many of a method's rows were not scored, and why."""
+    reasons = {
+        f"days that {method} was fitted on (see --include-fitted)": fitted,
+        f"transitions for which {method} gave no answer": missing,
+    }
+    return [f"Left out: {count:,} {reason}." for reason, count in reasons.items() if count]
 
 
 def shown(method: str) -> str:
     """Returns the name that the report shows for a method."""
     name, _, model = method.partition(BY_MODEL)
     return f"{NAMES[name]}, {model}" if model and name in NAMES else NAMES.get(method, method)
-
-
-def _table(
-    title: str,
-    methods: Sequence[tuple[str, str, Mapping[str, Any]]],
-    notes: list[str],
-    metrics: Iterable[str] = TITLES,
-) -> ScoreTable:
-    """Each of `methods` is a name, its marks, and its scores on each subset."""
-    frame = pd.DataFrame(
-        {"row": i, "table": plain(title), "method": plain(name), "marks": signs, "subset": subset}
-        | figure
-        for i, (name, signs, subsets) in enumerate(methods)
-        for subset, scores in subsets.items()
-        for figure in figures(scores, metrics)
-    )
-    return ScoreTable(
-        title, frame.replace({"metric": TITLES | uncertainty.TITLES}).set_index("row"), notes
-    )
 
 
 def _marks(comparison: Comparison) -> tuple[dict[str, str], list[str]]:

@@ -14,17 +14,21 @@ def verdict(name: str, part: Comparison, is_one_of_several: bool) -> str:
     start = f"On {name}, " if is_one_of_several else "Here "
     if any(error.value is None for error in errors.values()):
         return f"{start}no price moved, so no method can win."
+    hindsight = "; ".join(shown(each) for each in part.methods if each not in fair)
+    end = f" This leaves out the methods that use hindsight: {hindsight}." * bool(hindsight)
     best, *others = sorted(fair, key=lambda each: errors[each].value or 0)
     if best == PERSISTENCE or (errors[best].value or 0) >= 1:
-        return f"{start}no method did better than predicting no change."
+        return f"{start}no method did better than predicting no change.{end}"
+    text = f"{start}{shown(best)} has the lowest error, "
     if errors[best].lower is None:
-        return f"{start}{shown(best)} has the lowest error, but on too few events to be sure of it."
-    text = (
-        f"{start}{shown(best)} has the lowest error, with a MASE of "
-        f"{' '.join(errors[best].text())}. That is "
-        f"{errors[best].against(1, 'better than', 'worse than')} predicting no change"
-    )
-    for second in [each for each in others if each != PERSISTENCE][:1]:
-        gap = Estimate.of(part.scores(best, second), "mase")
-        text += f", and {gap.against(0, 'better than', 'worse than')} the next, {shown(second)}"
-    return " ".join([f"{text}.", *(f"{LEGEND[mark]} ({mark})." for mark in signs[best])])
+        text += "but on too few events to be sure of it"
+    else:
+        text += (
+            f"with a MASE of {' '.join(errors[best].text())}. That is "
+            f"{errors[best].against(1, 'better than', 'worse than')} predicting no change"
+        )
+        for second in [each for each in others if each != PERSISTENCE][:1]:
+            gap = Estimate.of(part.scores(best, second), "mase")
+            text += f", and {gap.against(0, 'better than', 'worse than')} the next, {shown(second)}"
+    caveats = "".join(f" {shown(best)} is marked {mark}: {LEGEND[mark]}." for mark in signs[best])
+    return f"{text}.{caveats}{end}"

@@ -169,7 +169,7 @@ def test_from_a_build_with_a_horizon_to_a_report(swm, walks, fitted, tmp_path):
     assert scores["uncertainty"]["coverage"] == pytest.approx(0.9, abs=0.05)
     assert scores["uncertainty"]["interval_gain"] > 0
     swm("report", rows, "--out", page := tmp_path / "report.html")
-    assert "Ranges, 7 days ahead" in page.read_text()
+    assert "Scores by horizon" in page.read_text() and "7 days ahead" in page.read_text()
     assert "Reliability." in page.read_text()
 
     build(walks, tmp_path / "day", start="2026-03-25", **settings)

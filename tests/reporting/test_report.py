@@ -1,5 +1,6 @@
 import base64
 import csv
+import re
 from xml.etree import ElementTree
 
 import pytest
@@ -58,6 +59,54 @@ def test_every_format_has_the_scores_and_the_marks(report, tmp_path):
     assert page.table.tbody.td.text == "0.250[0.250, 0.250]"
     assert "| old | 0.250 [0.250, 0.250] |" in (tmp_path / "r.tables.md").read_text()
     assert r"young\dag{} & \shortstack{$0.500$" in (tmp_path / "r.tables.tex").read_text()
+
+
+def test_the_verdict_names_what_it_leaves_out_and_whom_a_mark_is_on(report):
+    def verdict(*methods):
+        return report(*methods).select_one(".verdict").text
+
+    hindsight, left_out = rows("swm-posterior", 0.9), "use hindsight: SWM (posterior)."
+    assert verdict(rows("ridge", -0.1), hindsight) == (
+        "Here no method did better than predicting no change. This leaves out the methods that "
+        + left_out
+    )
+    text = verdict(rows("ridge", 0.1), rows("reader", 0.5, news_cutoff="target"), hindsight)
+    assert text.startswith("Here reader has the lowest error, with a MASE of 0.500")
+    assert "the next, ridge. reader is marked ~: A nowcast" in text and text.endswith(left_out)
+    alone = verdict(hindsight[:3])
+    assert "too few events to be sure of it. SWM (posterior) is marked *: Uses scores" in alone
+    assert "leaves out" not in alone
+
+
+def test_evaluate_prints_the_reports_own_figures(swm, report, tmp_path):
+    def lines(text, start):
+        found = (line.replace("|", " ").split() for line in text.splitlines())
+        return [line for line in found if re.match(start, " ".join(line))]
+
+    fields = {"before_price": 0.5, "lower": 0.4, "upper": 0.6, "level": 0.9, "no_news_delta": 0.01}
+    day, week = (rows("a", share, horizon=days, **fields) for share, days in ((0.5, 1), (0.2, 7)))
+    report(day + week)
+    printed, written = swm("evaluate", tmp_path / "0.jsonl"), (tmp_path / "r.tables.md").read_text()
+    horizons = lines(printed, r"\d days? ahead")
+    assert [line[:5] for line in horizons] == [
+        ["1", "day", "ahead", "12", "0.500"],
+        ["7", "days", "ahead", "12", "0.800"],
+    ]
+    assert [["a", *line] for line in horizons] == lines(written, r"a \d days? ahead")
+    (control,) = lines(printed, "Shown no news")
+    assert [control] == lines(written, "Shown no news")
+    # After the number of transitions come MASE and MAE with their intervals, and then Direction.
+    assert lines(printed, "all, minus Persistence")[0][10] == "-"
+    assert "Persistence calls no direction" in printed
+
+    page = report(day + week, rows("b", 0.9, horizon=1) + rows("b", 0.6, horizon=7))
+    table = page.find("figcaption", string="Scores by horizon").find_next("tbody")
+    assert [[cell.text[:5] for cell in row(["th", "td"])[:5]] for row in table("tr")] == [
+        ["a", "1 day", "12", "0.500", "0.417"],
+        ["b", "1 day", "12", "0.100", ""],
+        ["a", "7 day", "12", "0.800", "0.417"],
+        ["b", "7 day", "12", "0.400", ""],
+    ]
 
 
 def test_methods_are_compared_on_the_same_transitions(report, tmp_path):

@@ -3,15 +3,16 @@
 This module imports pandas, so a command imports it only when it runs.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from swm_jax.analyst.brief.result import record_table
-from swm_jax.evaluation import memory, uncertainty
-from swm_jax.evaluation.comparison import BY_MODEL
+from swm_jax.evaluation import uncertainty
+from swm_jax.evaluation.comparison import BY_MODEL, PERSISTENCE
 from swm_jax.evaluation.intervals import MIN_EVENTS, Estimate
 from swm_jax.evaluation.scores import SUBSETS
 from swm_jax.method.metrics import TITLES
+from swm_jax.reporting import tables
 from swm_jax.support.tables import Table, number
 
 
@@ -26,11 +27,7 @@ def print_scores(scores: dict[str, Any], *others: tuple[str, dict[str, Any]]) ->
         if (s := method[subset])["n"]
     ]
     task = "task unknown" if scores["task"] == "unknown" else f"a {scores['task']}"
-    counts = {
-        "fitted": "Left out: {:,} days that the method was fitted on (see --include-fitted).",
-        "missing": "Left out: {:,} transitions whose answer is missing.",
-    }
-    notes = [*scores["marks"], *_counted(scores, counts)]
+    notes = [*scores["marks"], *tables.left_out("the method", scores["fitted"], scores["missing"])]
     Table(f"{scores['file']}: {task}", rows, notes, {"MAE": ".4f"}).show()
     _print_memory(scores["memory"])
 
@@ -51,9 +48,10 @@ def print_scores(scores: dict[str, Any], *others: tuple[str, dict[str, Any]]) ->
 
 
 def print_intervals(scores: dict[str, Any]) -> None:
-    difference = scores["difference"]
+    difference, against = scores["difference"], scores["difference"]["against"]
     groups = {subset: scores[subset] for subset in SUBSETS}
-    groups |= {f"{subset}, minus {difference['against']}": difference[subset] for subset in SUBSETS}
+    for subset in SUBSETS:
+        groups[f"{subset}, minus {against}"] = tables.fair_difference(difference[subset], against)
     for kind, parts in scores.get("breakdowns", {}).items():
         groups |= {f"{kind}: {name}": part for name, part in parts.items()}
     rows = [
@@ -64,6 +62,7 @@ def print_intervals(scores: dict[str, Any]) -> None:
     notes = _counted(
         difference, {"missing": "Left out of the differences: {:,} that one file lacks."}
     )
+    notes += [tables.NO_DIRECTION] * (against == PERSISTENCE)
     Table(f"Scores with 95% intervals, which need at least {MIN_EVENTS} events", rows, notes).show()
 
     if found := scores["uncertainty"]:
@@ -72,18 +71,7 @@ def print_intervals(scores: dict[str, Any]) -> None:
         estimates = _estimates(found, uncertainty.TITLES)
         Table(title, [{"Score": name, "Value": value} for name, value in estimates.items()]).show()
     if scores["horizons"][1:]:
-        print_horizons("Scores by horizon", scores["horizons"])
-
-
-def print_horizons(title: str, horizons: Sequence[Mapping[str, Any]]) -> None:
-    ranges = {"coverage": "Coverage", "interval_score": "Interval score"}
-    ranges |= {"plain_interval_score": "Plain band's"}
-    rows = [
-        {"Days ahead": part["horizon"], "n": part["n"], **_estimates(part, {"mase": "MASE"})}
-        | (_estimates(part["uncertainty"], ranges) if part["uncertainty"] else {})
-        for part in horizons
-    ]
-    Table(title, rows).show()
+        tables.horizon_table("Scores by horizon", {"": scores["horizons"]}).wide().show()
 
 
 def print_track_record(record: Any) -> None:
@@ -137,7 +125,7 @@ def print_backtest(result: dict[str, Any]) -> None:
     notes += [f"No returns are given. {reason}" for reason in result["why_no_returns"]]
     title = f"Skill of the {result['task']} by month, with 95% intervals"
     Table(title, rows, notes).show()
-    print_horizons("All months, by horizon", result["horizons"])
+    tables.horizon_table("All months, by horizon", {"": result["horizons"]}).wide().show()
     _print_memory(result["memory"])
     if result["returns"]:
         _print_returns(result["returns"], result["terms"])
@@ -156,12 +144,7 @@ def _print_returns(returns: dict[str, Any], terms: dict[str, Any]) -> None:
 
 def _print_memory(control: dict[str, Any] | None) -> None:
     if control:
-        title = f"The control for memory, on {control['n']:,} transitions, with 95% intervals"
-        rows = [
-            {"Forecast": name, **_estimates(control[key], TITLES)}
-            for key, name in memory.TITLES.items()
-        ]
-        Table(title, rows, [control["verdict"]]).show()
+        tables.memory_table(control).wide().show()
 
 
 def _values(scores: Mapping[str, Any], titles: Mapping[str, str]) -> dict[str, Any]:
