@@ -7,8 +7,7 @@ import numpy as np
 import torch
 from pydantic import PositiveInt
 
-from swm_jax.baselines.baseline import WINDOW, KnownPrice, Predict, Training, recent_prices
-from swm_jax.baselines.effort import DataSize, Effort, reading
+from swm_jax.baselines.baseline import KnownPrice, Predict, Training, recent_prices
 from swm_jax.baselines.fitting import device
 from swm_jax.baselines.language_model import LanguageModel, Tuned
 from swm_jax.method.types import Query
@@ -74,11 +73,6 @@ class ChatTime(Tuned):
             return PriceBins(recent_prices(query), self.bins).price(int(median))
 
         return predict
-
-    def effort(self, size: DataSize) -> Effort:
-        tokens = self.prompt_tokens(size)
-        stages = self.training(WINDOW, size) + self.training(tokens, size)
-        return stages + size.test * reading(tokens)
 
     def _prompt(self, query: Query) -> str:
         news = wording.news(query.news, self.max_article, dated=False)

@@ -9,8 +9,7 @@ from collections.abc import Sequence
 from pydantic import PositiveInt
 
 from swm_jax.baselines.baseline import KnownPrice, Predict, Training
-from swm_jax.baselines.effort import DataSize, Effort, reading, writing
-from swm_jax.baselines.language_model import DECIMALS, Demonstration, LanguageModel, Tuned
+from swm_jax.baselines.language_model import Demonstration, LanguageModel, Tuned
 from swm_jax.method.types import NewsItem, Query
 from swm_jax.models import wording
 from swm_jax.support.progress import tracked
@@ -30,15 +29,6 @@ class Fnf(Tuned):
         model = LanguageModel(self)
         with model.saving_answers(data.scratch):
             return self._best_round(model, data)
-
-    def effort(self, size: DataSize) -> Effort:
-        tokens = self.prompt_tokens(size)
-        select = reading(self.agent_tokens) + reading(tokens)
-        forecast = reading(tokens) + writing(DECIMALS)
-        reflect = (self.reviewed + 1) * (reading(tokens) + writing(self.agent_tokens))
-        each = (size.train + size.valid) * select + self.training(tokens, size)
-        each += size.valid * forecast + reflect
-        return self.rounds * each + size.test * (select + forecast)
 
     def _best_round(self, model: LanguageModel, data: Training) -> Predict:
         """Runs every round, and returns the forecaster with the least validation error."""

@@ -13,18 +13,14 @@ import torch
 import transformers
 from pydantic import PositiveFloat, PositiveInt
 
-from swm_jax.baselines.effort import TRAINING_PASSES, DataSize, Effort, reading
 from swm_jax.baselines.fitting import Fitted, device
 from swm_jax.baselines.prompted import release_date
-from swm_jax.method.types import Query
-from swm_jax.models import wording
 from swm_jax.models.qwen.architecture import Architecture
 from swm_jax.models.qwen.chat_format import ChatFormat
 from swm_jax.models.qwen.folder import ModelFolder
 from swm_jax.models.qwen.packing import shared_tokens
 from swm_jax.models.qwen.tokens import load_tokenizer
 from swm_jax.support.cache import Answer, AnswerCache, cache_key
-from swm_jax.support.chat_request import estimated_tokens
 from swm_jax.support.errors import SwmError
 from swm_jax.support.hub import local_folder
 
@@ -64,12 +60,12 @@ class Tuned(Fitted):
     def architecture(self) -> Architecture:
         return ModelFolder(self.backbone).architecture
 
-    def parameters(self, embeddings: bool = True) -> int:
-        """Counts the backbone's matrices, with one table of embeddings if that is asked for."""
+    def parameters(self) -> int:
+        """Counts the backbone's matrices, with one table of embeddings."""
         arch = self.architecture()
         heads = 2 * arch.head_dim * (arch.num_attention_heads + arch.num_key_value_heads)
         rows = arch.num_hidden_layers * (heads + 3 * arch.intermediate_size)
-        return arch.hidden_size * (rows + embeddings * arch.vocab_size)
+        return arch.hidden_size * (rows + arch.vocab_size)
 
     def check_device(self) -> None:
         """Refuses a backbone that is too large for this machine, without reading its weights."""
@@ -89,25 +85,6 @@ class Tuned(Fitted):
                 f"{capacity / 2**30:.0f} GiB. Use a larger GPU.",
                 file=self.backbone,
             )
-
-    def effort(self, size: DataSize) -> Effort:
-        """Estimates the work of a fit and of the test's forecasts."""
-        raise NotImplementedError
-
-    def training(self, tokens: float, size: DataSize) -> Effort:
-        """Returns the work of one call of `train`, on examples of this many tokens."""
-        examples = self.steps * self.batch_size
-        return (TRAINING_PASSES * examples + self.validations * size.valid) * reading(tokens)
-
-    def prompt_tokens(self, size: DataSize) -> float:
-        """Estimates the mean length of a prompt with the market, all its news and its prices."""
-
-        def tokens(query: Query) -> int:
-            news = wording.news(query.news, self.max_article, False)
-            market = wording.market(query, self.max_article)
-            return estimated_tokens(market + news + wording.prices(query))
-
-        return size.mean(tokens)
 
 
 class Demonstration(NamedTuple):

@@ -10,8 +10,7 @@ import numpy as np
 from pydantic import NonNegativeInt, PositiveInt
 
 from swm_jax.baselines.baseline import KnownPrice, Predict, Training
-from swm_jax.baselines.effort import DataSize, Effort, reading, writing
-from swm_jax.baselines.language_model import DECIMALS, Demonstration, LanguageModel, Tuned
+from swm_jax.baselines.language_model import Demonstration, LanguageModel, Tuned
 from swm_jax.method.types import NewsItem, Query
 from swm_jax.models import wording
 from swm_jax.support.errors import SwmError
@@ -51,19 +50,6 @@ class LlmForecasting(Tuned):
             return trimmed_mean([price for forecasts in both for _, price in forecasts])
 
         return predict
-
-    def effort(self, size: DataSize) -> Effort:
-        def summaries(query: Query) -> int:
-            long = sum(len(item.article) > self.summary_over for item in query.news)
-            return min(long, self.max_items)
-
-        tokens, answer = self.prompt_tokens(size), self.reasoning_tokens + DECIMALS
-        # The news is read to rate it, and again to sum it up.
-        prompt = 2 * reading(tokens) + size.mean(summaries) * writing(self.summary_tokens)
-        sampled = prompt + reading(tokens) + writing(answer, self.candidates)
-        forecast = prompt + 2 * (reading(tokens) + writing(answer, MEMBERS))
-        tuning = self.training(tokens + answer, size._replace(valid=KEPT * size.valid))
-        return (size.train + size.valid) * sampled + tuning + size.test * forecast
 
     def _demonstrations(
         self, model: LanguageModel, examples: Sequence[KnownPrice]

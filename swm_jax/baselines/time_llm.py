@@ -10,7 +10,6 @@ from neuralforecast.models import TimeLLM
 from pydantic import PositiveFloat, PositiveInt
 
 from swm_jax.baselines.baseline import WINDOW, KnownPrice, Predict, Training, recent_prices
-from swm_jax.baselines.effort import DataSize, Effort, reading
 from swm_jax.baselines.fitting import device
 from swm_jax.baselines.language_model import Tuned
 from swm_jax.baselines.networks import SCALE, next_values
@@ -58,10 +57,6 @@ class TimeLlm(Tuned):
         self.train(network, loss, splits, data.scratch / "network.pt", self.at_once)
         refresh_prototypes()
         return torch.no_grad()(lambda query: price(query).item())
-
-    def effort(self, size: DataSize) -> Effort:
-        tokens = min(self.prompt_tokens(size), MAX_CONTEXT)
-        return self.training(tokens, size) + size.test * reading(tokens)
 
     def _network(self) -> TimeLLM:
         folder = self.folder()

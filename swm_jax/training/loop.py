@@ -3,7 +3,6 @@
 import logging
 import math
 import signal
-import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
@@ -27,11 +26,13 @@ from swm_jax.support.files import (
     remove_leftovers,
 )
 from swm_jax.support.progress import progress
-from swm_jax.training import metrics_log, preflight, run_file, wandb_log
+from swm_jax.support.signals import handling_stops
+from swm_jax.training import metrics_log, run_file, wandb_log
 from swm_jax.training.checkpoints import FOLDER, Checkpoints, SaveSchedule
 from swm_jax.training.config import TrainConfig
 from swm_jax.training.config_files import load_config
 from swm_jax.training.export_run import best_step, export_step, is_worse_than_start
+from swm_jax.training.fit import preflight
 from swm_jax.training.inheritance import with_inherited
 from swm_jax.training.metrics_log import MetricsLog
 from swm_jax.training.objectives import Course, make_course, make_objective
@@ -41,11 +42,7 @@ from swm_jax.training.run_file import RunFile
 from swm_jax.training.speed import Speedometer, Stopwatch, traced, traced_steps
 from swm_jax.training.splits import read_splits
 from swm_jax.training.start import ready_learner
-from swm_jax.training.step import (
-    Learner,
-    learning_rate,
-    make_layout,
-)
+from swm_jax.training.step import Learner, learning_rate, make_layout
 from swm_jax.training.validation import describe, validation_scores
 
 log = logging.getLogger(__name__)
@@ -100,7 +97,7 @@ def timed_training(
         hosts.on_first(lambda: stack.enter_context(locked(workdir / run_file.NAME)))
         hosts.on_first(lambda: remove_leftovers(out))
         if config.preflight:
-            preflight.check(config, len(splits.train), workdir, mesh)
+            preflight.check(config, workdir, mesh)
 
         checkpoints = stack.enter_context(closing(Checkpoints(workdir)))
         with hosts.together():
@@ -249,7 +246,7 @@ def deferred_signals() -> Iterator[Callable[[], bool]]:
     """
     received = 0
 
-    def receive(number: int, frame: object) -> None:
+    def receive(number: int) -> None:
         nonlocal received
         if received and number == signal.SIGINT:
             raise KeyboardInterrupt
@@ -258,13 +255,7 @@ def deferred_signals() -> Iterator[Callable[[], bool]]:
     def anywhere() -> int:
         return int(hosts.from_every_host(received).max())
 
-    in_main_thread = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGTERM, signal.SIGINT) if in_main_thread else ()
-    earlier = {number: signal.signal(number, receive) for number in numbers}
-    try:
+    with handling_stops(receive):
         yield lambda: bool(anywhere())
-    finally:
-        for number, handler in earlier.items():
-            signal.signal(number, handler or signal.SIG_DFL)
     if code := anywhere():
         raise KeyboardInterrupt if code == signal.SIGINT else SystemExit(128 + code)

@@ -76,7 +76,7 @@ class MetricsLog:
         if config:
             self._write_settings(start, config)
             if config.wandb_project:
-                self._wandb = WandbLog(self._workdir, config, list(map(json.loads, kept)))
+                self._wandb = WandbLog(self._workdir, config, resumes=bool(kept))
 
     def _write_settings(self, step: int, config: TrainConfig) -> None:
         """The Text tab shows one run's settings, and the HParams tab compares those of a sweep."""

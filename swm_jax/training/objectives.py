@@ -158,9 +158,12 @@ def make_course(config: TrainConfig, splits: Splits, tokenizer: Tokenizer) -> Co
     examples = make_examples(splits.train, objective, encoder, "data.train")
     valid = make_examples(splits.valid, objective, encoder, "data.valid")
     pools = balance(examples, config.data.null_ratio)
+    return Course(pools, valid, count_steps(config, pools))
+
+
+def count_steps(config: TrainConfig, pools: Sequence[Pool]) -> int:
     per_epoch = sum(pool.per_epoch for pool in pools)
-    steps = config.max_steps or math.ceil(config.epochs * per_epoch / config.batch_size)
-    return Course(pools, valid, steps)
+    return config.max_steps or math.ceil(config.epochs * per_epoch / config.batch_size)
 
 
 def make_examples(

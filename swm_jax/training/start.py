@@ -11,12 +11,12 @@ from swm_jax.models.qwen.batches import label_width
 from swm_jax.models.qwen.folder import WEIGHT_FILES, ModelFolder
 from swm_jax.models.qwen.network import Blueprint, Weights
 from swm_jax.support.hub import download_size
-from swm_jax.training import preflight
 from swm_jax.training.checkpoints import Checkpoints
 from swm_jax.training.compiling import compiled_learner, full_batch
 from swm_jax.training.config import TrainConfig
+from swm_jax.training.fit import preflight
+from swm_jax.training.fit.preflight import GIB
 from swm_jax.training.objectives import Course
-from swm_jax.training.preflight import GIB
 from swm_jax.training.reader_start import ReaderLearner
 from swm_jax.training.speed import Stopwatch
 from swm_jax.training.step import Learner, make_blueprint, starting_weights

@@ -1,7 +1,7 @@
 """Sends a run's settings and metrics to Weights & Biases. No fault there stops the training."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -55,23 +55,18 @@ def check(project: str) -> None:
 
 
 class WandbLog:
-    def __init__(
-        self, workdir: Path, config: TrainConfig, earlier: Sequence[Mapping[str, float]]
-    ) -> None:
-        """`earlier` is what a resumed run has logged so far. It is sent if W&B has not seen it."""
+    def __init__(self, workdir: Path, config: TrainConfig, resumes: bool) -> None:
         self._run: Any = None
         self._works = True
         with self._surviving():
             path, project = workdir / ID_FILE, config.wandb_project
-            saved = read_json(path) if earlier and path.exists() else {}
+            saved = read_json(path) if resumes and path.exists() else {}
             run_id = saved["id"] if saved.get("project") == project else None
             self._run = _start(workdir, config, run_id)
             write_json(path, {"project": project, "id": self._run.id})
             # W&B's own step can only rise, but a resumed run repeats those after its checkpoint.
             self._run.define_metric("step", hidden=True)
             self._run.define_metric("*", step_metric="step")
-            for row in () if run_id else earlier:
-                self.write(row)
 
     def write(self, row: Mapping[str, float]) -> None:
         if self._works:
@@ -100,26 +95,16 @@ class WandbLog:
 def _start(workdir: Path, config: TrainConfig, run_id: str | None) -> Any:
     import wandb
 
-    options: dict[str, Any] = {
-        "project": config.wandb_project,
-        "name": workdir.resolve().name,
-        "job_type": config.kind,
-        "config": config.model_dump(mode="json"),
-        "dir": workdir,
-        "id": run_id,
-        "resume": "allow" if run_id else None,
-        "settings": _SETTINGS,
-    }
-    try:
-        return wandb.init(**options)
-    except wandb.Error as error:
-        log.warning(
-            "Weights & Biases did not start the run (%s), so it is kept in %s. Upload it later "
-            "with `wandb sync`.",
-            _first_line(error),
-            workdir / "wandb",
-        )
-        return wandb.init(**options, mode="offline")
+    return wandb.init(
+        project=config.wandb_project,
+        name=workdir.resolve().name,
+        job_type=config.kind,
+        config=config.model_dump(mode="json"),
+        dir=workdir,
+        id=run_id,
+        resume="allow" if run_id else None,
+        settings=_SETTINGS,
+    )
 
 
 def _first_line(error: Exception) -> str:

@@ -4,8 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from swm_jax.training.fit.rates import Speed
+
 # This maps a size's name to a config and its overrides. The last size is the main one.
 Sizes = Mapping[str, tuple[str, Mapping[str, Any]]]
+ONE_CPU = Speed(devices=1, tflops=0.1)
 
 
 @dataclass(frozen=True)
@@ -20,10 +23,7 @@ class Preset:
     # If set, a baseline that could not run stops the study before it starts, and is not skipped.
     strict: bool = False
     keeps_checkpoints: bool = True  # If not, a run's checkpoints are deleted once it is exported.
-    # The estimates of time assume this many devices, each of which sustains this many TFLOP/s.
-    devices: int = 1
-    tflops: float = 0.1
-    on_gpus: bool = False
+    speed: Speed = ONE_CPU  # The estimates of time assume this.
 
 
 _QWEN = {"0.6B": "0_6b", "4B": "4b", "8B": "8b"}
@@ -33,9 +33,7 @@ PAPER = Preset(
     {name: (f"attributor_{size}", {}) for name, size in _QWEN.items()},
     strict=True,
     keeps_checkpoints=False,  # Those of the six runs would take about 585 GB.
-    devices=8,
-    tflops=110,  # This is 35% of an A100's peak, as in `swm plan`.
-    on_gpus=True,
+    speed=Speed(devices=8, tflops=110),  # This is 35% of an A100's peak, as in `swm plan`.
 )
 
 _SMALL = {

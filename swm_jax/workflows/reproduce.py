@@ -1,9 +1,7 @@
 """From a folder of records to the report. Everything is fetched and checked before any training."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
-from functools import cache
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jax._src.xla_bridge import backends_are_initialized  # JAX has no public way to ask this.
@@ -18,9 +16,10 @@ from swm_jax.support.files import (
     read_versioned,
     write_json,
 )
-from swm_jax.support.processes import SecondProcess
+from swm_jax.training.step import is_known
 from swm_jax.workflows.study import our_needs
-from swm_jax.workflows.study.needs import Call, StudyNeeds
+from swm_jax.workflows.study.apart import call_apart
+from swm_jax.workflows.study.needs import SLOW_BASELINES, Call, StudyNeeds
 from swm_jax.workflows.study.records import read_records
 from swm_jax.workflows.study.results import REPORT, write_results
 from swm_jax.workflows.study.schedule import Schedule, StudyRequest
@@ -62,19 +61,23 @@ def reproduce(
 
 def run_study(request: StudyRequest) -> list[str]:
     _check_folder(request)
+    # JAX keeps most of a GPU's memory until its process ends, and the baselines need that memory
+    # afterwards. But if the caller has already started JAX, a second process would find none left.
+    call: Call = _here if backends_are_initialized() else call_apart
+    config = request.main_config()
     with locked(request.out / STUDY):
-        with _jax_apart() as call:
-            if "swm" not in request.skip and not (request.out / STUDY).exists():
-                call(our_needs.check_accelerator, request.main_config())
-            needs = _needs(request, call, request.preset.strict)
-            if request.main_config().preflight:
-                needs.check_disk()
-            needs.check_machine()
-            needs.fetch()
-            write_json(request.out / STUDY, _identity(needs.schedule))
-            run = _Run(needs)
-            for stage in needs.schedule.our_stages:
-                run.stage(stage, call)
+        is_new = not (request.out / STUDY).exists()
+        if is_new and "swm" not in request.skip and is_known(config.backbone):
+            call(our_needs.check_accelerator, config)  # This needs no download, so it comes first.
+        needs = _needs(request, call, request.preset.strict)
+        if config.preflight:
+            needs.check_disk()
+        needs.check_machine()
+        needs.fetch()
+        write_json(request.out / STUDY, _identity(needs.schedule))
+        run = _Run(needs)
+        for stage in needs.schedule.our_stages:
+            run.stage(stage, call)
         for stage in needs.schedule.baseline_stages:
             run.stage(stage, _here)
         return run.finish()
@@ -102,19 +105,22 @@ class _Run:
         self._failed: dict[Step, str] = {}
         self._count = len(needs.left)
         log.info(
-            "Everything is checked. Steps to run: %d, in about %.1f hours, with up to %.1f GB more "
-            "on disk.",
-            *(self._count, needs.hours, needs.disk / 1e9),
+            "Everything is checked. Steps to run: %d, with up to %.1f GB more on disk. Apart from "
+            "any baselines, they take about %.1f hours.",
+            *(self._count, needs.disk / 1e9, needs.hours),
         )
+        if needs.tuned:
+            log.info("%s", SLOW_BASELINES)
 
     def stage(self, steps: list[Step], call: Call) -> None:
         """Runs those of the steps that are left, and reports on them if more are to come."""
-        left = [step for step in steps if step in self._to_come]
-        for step in left:
-            log.info("[%d/%d] %s.", self._count - len(self._to_come) + 1, self._count, step.title)
-            self._run(step, call)
-            self._to_come.remove(step)
-        is_worth_it = self._to_come and any(step not in self._failed for step in left)
+        if not (left := [step for step in steps if step in self._to_come]):
+            return
+        first = self._count - len(self._to_come) + 1
+        reasons = call(_run_steps, left, first, self._count)
+        self._failed |= {step: why for step, why in zip(left, reasons, strict=True) if why}
+        self._to_come = [step for step in self._to_come if step not in left]
+        is_worth_it = self._to_come and not all(reasons)
         if is_worth_it and write_results(self._schedule, self._to_come, self._failed) is not None:
             log.info("The report so far is %s.", self._schedule.request.out / REPORT)
 
@@ -123,17 +129,23 @@ class _Run:
             raise SwmError("Every method was skipped. Skip fewer.", field="--skip")
         return skipped
 
-    def _run(self, step: Step, call: Call) -> None:
-        if not isinstance(step, BaselineStep):
-            return call(step.run)
+
+def _run_steps(steps: list[Step], first: int, count: int) -> list[str | None]:
+    """Runs the steps, and returns for each why it failed, if it is a baseline that did."""
+    reasons: list[str | None] = []
+    for number, step in enumerate(steps, first):
+        log.info("[%d/%d] %s.", number, count, step.title)
         try:
             step.run()
-        except Exception as error:  # One method's fault should not cost the others their night.
-            reason = str(error) if isinstance(error, SwmError) else repr(error)
-            log.warning(
-                "Skipping %s: %s", step.name, reason, exc_info=not isinstance(error, SwmError)
-            )
-            self._failed[step] = f"{step.name}: {reason}"
+            reasons.append(None)
+        except Exception as error:
+            if not isinstance(step, BaselineStep):
+                raise
+            # One baseline's fault should not cost the others their night.
+            is_ours = isinstance(error, SwmError)
+            reasons.append(f"{step.name}: {error if is_ours else repr(error)}")
+            log.warning("Skipping %s", reasons[-1], exc_info=not is_ours)
+    return reasons
 
 
 def _needs(request: StudyRequest, call: Call, strict: bool) -> StudyNeeds:
@@ -173,18 +185,6 @@ def _fixed(identity: dict[str, Any]) -> dict[str, Any]:
     overrides = identity.get("overrides", {})
     kept = {key: overrides[key] for key in overrides if not key.startswith(_FREE_TO_CHANGE)}
     return identity | {"overrides": kept}
-
-
-@contextmanager
-def _jax_apart() -> Iterator[Call]:
-    """Yields a way to call functions that use JAX, without starting JAX in this process.
-
-    JAX keeps most of a GPU's memory until its process ends, and the baselines need that memory
-    afterwards. If the caller has already started JAX, a second process would find none left.
-    """
-    with ExitStack() as stack:
-        process = cache(lambda: stack.enter_context(closing(SecondProcess())))
-        yield _here if backends_are_initialized() else lambda *call: process().call(*call)
 
 
 def _here(function: Call, *arguments: Any) -> Any:

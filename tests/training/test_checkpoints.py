@@ -12,7 +12,7 @@ from swm_jax.models.qwen.sharding import make_mesh
 from swm_jax.training import loop
 from swm_jax.training.checkpoints import Checkpoints, SaveSchedule
 from swm_jax.training.config_files import load_config
-from swm_jax.training.overhead import overhead
+from swm_jax.training.fit.needs import Needs
 from swm_jax.training.step import make_blueprint
 from tests.helpers import read_lines, tiny_config
 
@@ -48,8 +48,9 @@ def test_a_short_8b_run_writes_only_its_best_weights():
     config, mesh = load_config("wm_8b"), make_mesh()
     assert rehearse(config, 400)[0] == pytest.approx(10 * WEIGHTS)
     # The plan allows for a disk that holds the run up until a whole checkpoint falls due.
-    planned = overhead(config, make_blueprint(config), mesh, 400, 400).written / 1e9
-    assert planned == pytest.approx(10 * WEIGHTS + WHOLE, rel=0.01)
+    planned = Needs(config, make_blueprint(config), mesh).saves(400, 400)
+    assert (planned.whole, planned.weights_only) == (1, 10)
+    assert planned.size / 1e9 == pytest.approx(10 * WEIGHTS + WHOLE, rel=0.01)
 
 
 @pytest.mark.parametrize("gb_a_second", [0.4, 1, 10])

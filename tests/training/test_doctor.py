@@ -18,11 +18,13 @@ import swm_jax
 from swm_jax.corpus import swm_bench
 from swm_jax.models.qwen import attention
 from swm_jax.models.qwen.sharding import make_mesh
-from swm_jax.training import host_memory, preflight
 from swm_jax.training.checkpoints import Checkpoints
 from swm_jax.training.config_files import load_config
-from swm_jax.training.doctor import hardware, reach, run, storage
+from swm_jax.training.doctor import hardware, reach, rehearsal, storage
 from swm_jax.training.doctor.results import outcome
+from swm_jax.training.fit import host_memory, preflight
+from swm_jax.training.fit.needs import Needs
+from swm_jax.training.step import make_blueprint
 from tests.helpers import ROOT, SMOL, free_port, on_devices, tiny_settings
 from tests.hub_server import HubServer
 from tests.web_server import Response
@@ -68,8 +70,28 @@ def examine(swm, hub, tmp_path):
     return examine
 
 
-def test_a_sound_machine_passes_and_is_measured(examine, backbone):
-    checks = examine()
+def needs_of(backbone, **settings):
+    config = load_config("wm_small", tiny_settings(backbone) | settings)
+    return Needs(config, make_blueprint(config), make_mesh())
+
+
+@pytest.fixture
+def try_checkpoint(backbone, tmp_path):
+    """Runs that check alone, on weights that have taken no step."""
+
+    def check():
+        needs = needs_of(backbone)
+        learner = rehearsal.random_learner(needs.config, needs.blueprint, needs.mesh)
+        with storage.scratch(tmp_path):
+            return outcome(lambda: storage.check_checkpoint(learner, tmp_path, copies=2), "")
+
+    return check
+
+
+def test_a_sound_machine_passes_and_is_measured(examine, backbone, tmp_path):
+    (own := tmp_path / "run/checkpoints/1").mkdir(parents=True)  # A real run's files must stay.
+    (own / "weights").touch()
+    checks = examine("--workdir", "run")
     steps = checks["steps"]["figures"]
     assert 0.95 * 6 * 256 < steps["tokens"] <= 6 * 256  # Each transition fills a row.
     assert steps["tokens_per_second"] == pytest.approx(steps["tokens"] / steps["seconds"])
@@ -81,6 +103,8 @@ def test_a_sound_machine_passes_and_is_measured(examine, backbone):
     assert saved == pytest.approx(12 * (2 * layer + 32 + 32), abs=16)
     weights = (backbone / "model.safetensors").stat().st_size
     assert checks["weights"]["figures"]["download_gb"] == weights / 1e9
+    disk = needs_of(backbone).disk + weights
+    assert checks["disk"]["figures"]["needed_gb"] == disk / 1e9
     assert swm_bench.REVISION in checks["data"]["detail"]
 
 
@@ -92,14 +116,15 @@ def test_too_little_ram_is_named_and_nothing_is_killed(examine, monkeypatch):
     assert "would be killed" in checks["checkpoint"]["detail"]
 
 
-def test_a_cgroups_limit_is_named(examine, monkeypatch, tmp_path):
+def test_a_cgroups_limit_is_named(backbone, monkeypatch, tmp_path):
     (tmp_path / "cgroup").write_text("0::/\n")
     (tmp_path / "mountinfo").write_text(f"2 1 0:9 / {tmp_path} rw - cgroup2 cgroup2 rw\n")
     (tmp_path / "memory.max").write_text(str(2**29))
     monkeypatch.setattr(host_memory, "PROC", tmp_path)
-    found = examine(failed=["host memory"], skipped=["steps", "checkpoint"])["host memory"]
-    assert "the cgroup's limit allows 0.5 GiB" in found["detail"]
-    assert "--mem=2G" in found["remedy"]
+    found = outcome(lambda: storage.check_host_memory(needs_of(backbone), 1), "")
+    assert found.status == "failed"
+    assert "the cgroup's limit allows 0.5 GiB" in found.detail
+    assert "--mem=2G" in found.remedy
 
 
 def test_a_full_disk_is_named_and_not_filled(examine, monkeypatch, tmp_path):
@@ -116,21 +141,22 @@ def test_a_spent_quota_is_found_by_writing(tmp_path, monkeypatch):
 
     monkeypatch.setattr(os, "fsync", refuse)
     with storage.scratch(tmp_path):
-        found = outcome(lambda: storage.check_disk(None, None, tmp_path, make_mesh()), "")
+        found = outcome(lambda: storage.check_disk(None, tmp_path, 0), "")
     assert (found.status, "Disk quota exceeded" in found.detail) == ("failed", True)
 
 
-def test_a_wrong_kernel_is_named_with_its_row_length(examine, monkeypatch):
+def test_a_wrong_kernel_is_named_with_its_row_length(backbone, monkeypatch):
     def wrong_when_long(q, k, v, end):
         end = end if len(end) < 256 else jax.numpy.full_like(end, len(end))
         return attention.sparse_attention(q, k, v, end)
 
     monkeypatch.setitem(attention._KERNELS, "cudnn", wrong_when_long)
     monkeypatch.setenv("SWM_ATTENTION", "cudnn")
-    found = examine("--config.packing.row_lengths=128,256", failed=["attention"])["attention"]
-    attention._tried.cache_clear()
-    assert "cudnn kernel failed: on 256 tokens, its values differ" in found["detail"]
-    assert "SWM_ATTENTION=xla" in found["remedy"]
+    needs = needs_of(backbone, **{"packing.row_lengths": "128,256"})
+    found = outcome(lambda: hardware.check_attention(needs), "")
+    assert found.status == "failed"
+    assert "cudnn kernel failed: on 256 tokens, its values differ" in found.detail
+    assert "SWM_ATTENTION=xla" in found.remedy
 
 
 def test_no_way_to_the_hub_names_the_weights_and_the_data(examine, hub):
@@ -191,29 +217,27 @@ def test_the_8b_config_on_a_cpu_says_first_that_there_is_no_gpu(swm, hub):
     assert not hub.downloads
 
 
-def test_a_checkpoint_that_comes_back_changed_fails(examine, monkeypatch):
+def test_a_checkpoint_that_comes_back_changed_fails(try_checkpoint, monkeypatch):
     def restore(self, step, item, like, real=Checkpoints.restore):
         return jax.tree.map(lambda x: 2 * x, real(self, step, item, like))
 
     monkeypatch.setattr(Checkpoints, "restore", restore)
-    assert "changed" in examine(failed=["checkpoint"])["checkpoint"]["detail"]
+    found = try_checkpoint()
+    assert (found.status, "changed" in found.detail) == ("failed", True)
 
 
 @pytest.mark.parametrize(("patience", "whole"), [(0, False), (np.inf, True)])
-def test_a_large_checkpoint_is_tried_in_part_first(examine, monkeypatch, tmp_path, patience, whole):
+def test_a_large_checkpoint_is_tried_in_part_first(try_checkpoint, monkeypatch, patience, whole):
     monkeypatch.setattr(storage, "SAMPLE_BYTES", 60_000)
     monkeypatch.setattr(storage, "PATIENCE", patience)
-    (own := tmp_path / "run/checkpoints/1").mkdir(parents=True)  # A real run's files must stay.
-    (own / "weights").touch()
-    found = examine("--workdir", "run")["checkpoint"]
-    assert (found["figures"]["share_tried"] == 1, "Only" in found["detail"]) == (whole, not whole)
+    found = try_checkpoint()
+    assert (found.figures["share_tried"] == 1, "Only" in found.detail) == (whole, not whole)
 
 
-def test_a_reader_is_measured_by_its_frozen_pass(hub, monkeypatch):
-    monkeypatch.setattr(run, "ROW_LENGTHS", (256,))
+def test_a_reader_is_measured_by_its_frozen_pass(hub):
     diagnosis = swm_jax.doctor(ROOT / "configs/wm_reader.py", overrides={"backbone": TINY})
     frame = diagnosis.to_frame().set_index("name")
-    assert diagnosis.ok and set(frame.status) == {"passed"}, diagnosis
+    assert diagnosis.ok and dict(frame.status[frame.status != "passed"]) == {"attention": "skipped"}
     assert "pass of the frozen backbone" in frame.detail["steps"]
 
 

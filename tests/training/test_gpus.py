@@ -11,7 +11,7 @@ import pytest
 
 from swm_jax import SwmError
 from swm_jax.environment import has_cuda_plugin
-from swm_jax.training.gpus import GPUS, usable_bytes
+from swm_jax.training.fit.gpus import GPUS, usable_bytes
 from tests.helpers import ROOT
 
 SHARES = ("XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION")

@@ -114,24 +114,12 @@ def test_a_resumed_run_continues_its_wandb_run_and_no_key_is_stored(wandb, tmp_p
     assert not [p for p in tmp_path.rglob("*") if p.is_file() and KEY.encode() in p.read_bytes()]
 
 
-def test_a_run_that_names_a_project_late_sends_its_earlier_steps(wandb, tmp_path):
-    log_steps(tmp_path, 0, 3, PLAIN)
-    log_steps(tmp_path, 2, 3)
-    assert losses(*stored(tmp_path)) == [(1, 1), (2, 1 / 2), (3, 1 / 3)]
-
-
-def test_a_server_that_does_not_answer_leaves_a_run_to_upload(wandb, tmp_path, monkeypatch, caplog):
-    init = wandb.init
-
-    def only_offline(mode=None, **options):
-        if mode != "offline":
-            raise wandb.errors.CommError("Timed out.")
-        return init(mode=mode, **options)
-
-    monkeypatch.setattr(wandb, "init", only_offline)
-    log_steps(tmp_path, 0, 1)
-    assert losses(*stored(tmp_path)) == [(1, 1)]
-    assert "wandb sync" in caplog.text
+def test_training_goes_on_if_the_server_does_not_answer(wandb, tmp_path, monkeypatch, caplog):
+    timing_out = create_autospec(wandb.init, side_effect=wandb.errors.CommError("Timed out."))
+    monkeypatch.setattr(wandb, "init", timing_out)
+    log_steps(tmp_path, 0, 2)
+    assert len(read_lines(tmp_path / "metrics.jsonl")) == 2
+    assert caplog.text.count("failed (Timed out), so the run goes on without it") == 1
 
 
 def test_training_outlives_the_client(wandb, tmp_path, caplog):

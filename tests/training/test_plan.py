@@ -17,14 +17,21 @@ from swm_jax.corpus import swm_bench
 from swm_jax.environment import has_cuda_plugin
 from swm_jax.models.qwen.folder import ModelFolder
 from swm_jax.models.qwen.sharding import make_mesh
-from swm_jax.training import preflight
 from swm_jax.training.compiling import state_bytes
 from swm_jax.training.config_files import load_config
+from swm_jax.training.doctor import storage
+from swm_jax.training.fit import host_memory, preflight
+from swm_jax.training.fit.needs import Needs
+from swm_jax.training.fit.plan import make_plan
+from swm_jax.training.fit.rates import Speed
 from swm_jax.training.loop import train
-from swm_jax.training.plan import make_plan
 from swm_jax.training.speed import peak_flops
 from swm_jax.training.step import make_blueprint
+from swm_jax.workflows.study.needs import fullest
+from swm_jax.workflows.study.our_needs import our_costs
+from swm_jax.workflows.study.steps import TrainingStep
 from tests.helpers import read_lines, tiny_config
+from tests.hub_server import HubServer
 
 # Qwen3-8B has this many parameters once our head replaces its vocabulary head.
 PARAMETERS = 8_190_735_360 - 151_936 * 4096 + 4096
@@ -94,26 +101,69 @@ def test_the_8b_model_fits_one_device_with_lora(tmp_path):
     assert 4 * PARAMETERS / 2**30 < result["forecast_gib_per_device"] < 40
 
 
-def test_a_plan_counts_what_the_run_then_does(backbone, data, attributor):
-    config = tiny_config("attributor_small", backbone, data, network__dtype="float32")
-    result = make_plan(config, make_mesh(), tflops=1e-6)
+@pytest.fixture(scope="module")
+def tiny(backbone, data):
+    """Returns the config of the `attributor` fixture's run, and its plan."""
+    settings = {"network__dtype": "float32", "network__remat": True}
+    config = tiny_config("attributor_small", backbone, data, **settings)
+    return config, make_plan(config, make_mesh(), 1e-6, "24gb")
+
+
+def test_a_plan_counts_what_the_run_then_does(tiny, attributor):
+    _, result = tiny
     steps = [row for row in read_lines(attributor.parent / "metrics.jsonl") if "loss" in row]
     assert (result.steps, result.tokens) == (len(steps), sum(row["tokens"] for row in steps))
     padded = sum(row["tokens"] / (1 - row["padding"]) for row in steps)
     assert result.padding == pytest.approx(1 - result.tokens / padded)
     peak = peak_flops(jax.devices()[0], jnp.dtype("float32"))
     seconds = sum(row["mfu"] * row["tokens"] / row["tokens_per_second"] for row in steps)
-    assert result.training_hours == pytest.approx(seconds * peak / 1e6 / 3600)
+    assert result.training_hours == pytest.approx(
+        seconds * padded / result.tokens * peak / 1e6 / 3600
+    )
     parts = [hours for key, hours in vars(result).items() if key.endswith("_hours")]
     assert result.training_hours < result.hours == pytest.approx(sum(parts))
     assert result.checkpoint_gb_written == pytest.approx(2 * result.checkpoint_gb)
-    assert result.to_frame().to_dict("records") == [vars(result)]
+    assert (result.whole_checkpoints, result.weights_checkpoints) == (2, 0)
 
 
-def test_it_is_the_worst_step_that_must_fit(backbone, data, monkeypatch):
-    config = tiny_config("attributor_small", backbone, data, network__dtype="float32")
-    config = load_config(config, {"network.remat": True})
-    roomy = make_plan(config, make_mesh(), 1, "24gb")
+def test_a_plan_a_study_a_run_and_the_doctor_agree(tiny, tmp_path, monkeypatch):
+    config, planned = tiny
+    step = TrainingStep(tmp_path, "main", config, keeps_checkpoints=False)
+    (cost,) = our_costs([step], Speed(make_mesh().size, 1e-6))
+    assert planned.padding > 0.1  # So the hours would differ if only one of them counted it.
+    assert cost.seconds / 3600 == pytest.approx(planned.hours)
+    disk = fullest([cost])
+    assert disk / 1e9 == planned.disk_gb
+
+    usage = shutil.disk_usage(tmp_path)
+    monkeypatch.setattr(shutil, "disk_usage", lambda folder: usage._replace(free=disk))
+    preflight.check(config, tmp_path, make_mesh())
+    with storage.scratch(tmp_path):
+        found = storage.check_disk(Needs(config, make_blueprint(config), make_mesh()), tmp_path, 0)
+    assert found.figures["needed_gb"] == planned.disk_gb
+    monkeypatch.setattr(shutil, "disk_usage", lambda folder: usage._replace(free=disk - 1))
+    with pytest.raises(SwmError, match="GB more on this disk"):
+        train(config, tmp_path)
+
+
+def test_a_run_needs_room_for_the_backbone_that_it_will_download(
+    tiny, backbone, tmp_path, monkeypatch
+):
+    config, planned = tiny
+    needed = round(1e9 * planned.disk_gb) + (backbone / "model.safetensors").stat().st_size
+    config, usage = load_config(config, {"backbone": "ada/tiny"}), shutil.disk_usage(tmp_path)
+    with HubServer() as hub:
+        hub.add("ada/tiny", backbone)
+        monkeypatch.setattr(shutil, "disk_usage", lambda folder: usage._replace(free=needed))
+        preflight.check(config, tmp_path, make_mesh())
+        monkeypatch.setattr(shutil, "disk_usage", lambda folder: usage._replace(free=needed - 1))
+        with pytest.raises(SwmError, match="GB more on this disk"):
+            train(config, tmp_path)
+    assert not [name for name in hub.downloads if name.endswith(".safetensors")]
+
+
+def test_it_is_the_worst_step_that_must_fit(tiny, monkeypatch):
+    config, roomy = tiny
     between = (roomy.state_gib_per_device + roomy.gib_per_device) / 2
     monkeypatch.setenv("XLA_CLIENT_MEM_FRACTION", str(between / 22))
     assert (roomy.fits, make_plan(config, make_mesh(), 1, "24gb").fits) == (True, False)
@@ -123,7 +173,11 @@ def test_it_is_the_worst_step_that_must_fit(backbone, data, monkeypatch):
 def test_a_plan_does_not_fetch_the_papers_data(split, backbone, data, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(swm_bench, "fetch", lambda files: pytest.fail("It began to download."))
-    settings = {"network__dtype": "float32", f"data__{split}": f"./{swm_bench.TRAIN}"}
+    settings = {
+        "network__dtype": "float32",
+        "network__remat": True,
+        f"data__{split}": f"./{swm_bench.TRAIN}",
+    }
     config = tiny_config("attributor_small", backbone, data, **settings)
     assert make_plan(config, make_mesh(), 1).steps is None
 
@@ -157,9 +211,10 @@ def test_a_run_that_cannot_fit_says_what_would(paper_run, monkeypatch):
 
 def test_a_small_disk_is_found_before_any_download(paper_run, monkeypatch, tmp_path):
     usage = shutil.disk_usage(tmp_path)._replace(free=200e9)
+    monkeypatch.setattr(host_memory, "allowance", lambda: host_memory.Allowance(2**40))
     monkeypatch.setattr(preflight, "on_accelerator", lambda: True)
     monkeypatch.setattr(shutil, "disk_usage", lambda folder: usage)
-    with pytest.raises(SwmError, match=r"needs 2[78]\d\.\d GB.*200\.0 free.*takes 90\.8"):
+    with HubServer(), pytest.raises(SwmError, match=r"needs 272\.5 GB.*200\.0 free.*takes 90\.8"):
         paper_run(80, max_steps=1000)
 
 
@@ -174,7 +229,7 @@ def test_on_an_accelerator_the_compiled_step_must_fit(backbone, data, tmp_path, 
     config = tiny_config("wm_small", backbone, data)
     state = state_bytes(make_blueprint(config), make_mesh())
     monkeypatch.setattr(preflight, "on_accelerator", lambda: True)
-    preflight.check(config, 60, tmp_path, make_mesh())
+    preflight.check(config, tmp_path, make_mesh())
     monkeypatch.setattr(preflight, "device_bytes", lambda: 2 * state)
     with pytest.raises(SwmError, match=r"shorter packing\.row_lengths"):
         train(config, tmp_path)

@@ -7,8 +7,8 @@ import pytest
 
 from swm_jax import SwmError
 from swm_jax.models.qwen.sharding import make_mesh
-from swm_jax.training import host_memory, preflight
 from swm_jax.training.config_files import load_config
+from swm_jax.training.fit import host_memory, preflight
 from swm_jax.training.loop import train
 from tests.hub_server import HubServer
 

@@ -12,9 +12,10 @@ from swm_jax import SwmError, train
 from swm_jax.models.qwen.batches import Example, Pool
 from swm_jax.models.qwen.folder import ModelFolder
 from swm_jax.models.qwen.sharding import make_mesh
-from swm_jax.training import preflight, start
+from swm_jax.training import start
 from swm_jax.training.compiling import compiled_learner, state_bytes
 from swm_jax.training.config_files import load_config
+from swm_jax.training.fit import preflight
 from swm_jax.training.objectives import Course
 from swm_jax.training.row_lengths import with_few_lengths
 from swm_jax.training.step import make_blueprint

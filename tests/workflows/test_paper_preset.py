@@ -19,9 +19,10 @@ from swm_jax.baselines.registry import NETWORKS, TUNED
 from swm_jax.evaluation.marks import LEGEND
 from swm_jax.interfaces.cli.main import main
 from swm_jax.workflows.presets import PAPER, PRESETS
-from swm_jax.workflows.study.costs import Cost, fullest
+from swm_jax.workflows.study.needs import fullest
 from swm_jax.workflows.study.records import read_records
 from swm_jax.workflows.study.schedule import Schedule, StudyRequest
+from swm_jax.workflows.study.steps import Cost
 from tests.chat_server import error, says
 from tests.helpers import on_devices, tiny_settings
 from tests.published import MAIN, NEEDED, OTHER, fetched_records, hub_with, write_published
@@ -183,8 +184,12 @@ def test_a_copy_of_a_subfolder_is_the_users_own_but_repeats_no_record(hub, publi
     assert not hub.requests
 
 
-def test_a_dry_run_lists_every_step_and_fetches_no_weights(swm, hub, server):
-    table = swm(*COMMAND, "--dry-run", "--model=big", "--base-url", server.url)
+def test_a_dry_run_lists_every_step_and_fetches_no_weights(hub, server, monkeypatch, capsys):
+    monkeypatch.setattr("swm_jax.support.progress.SECONDS_BETWEEN_LINES", -1)
+    with pytest.raises(SystemExit, match="0"):
+        main([*COMMAND, "--dry-run", "--model=big", "--base-url", server.url])
+    table, log = capsys.readouterr()
+    assert "Tokenising data.train 1/" in log and "Checking steps 1/" in log
     steps = steps_of(table)
     assert list(steps) == [
         *(f"Fetch tiny/{name}" for name in ("8B", "0.6B", "4B", "tuned")),
@@ -198,17 +203,10 @@ def test_a_dry_run_lists_every_step_and_fetches_no_weights(swm, hub, server):
         ),
         "Total",
     ]
-    assert steps["Total"][0] == steps["Run llmforecasting"][1]
+    assert steps["Total"][0] == steps["Ablate on test_polymarket"][1]
+    assert "the tuned baselines can take days" in table
     assert "8 device(s), each sustaining 110 TFLOP/s" in table
     assert not (fetched_weights(hub) or server.requests or OUT.exists())
-
-
-def test_checking_the_records_shows_progress_in_a_log(hub, monkeypatch, capsys):
-    monkeypatch.setattr("swm_jax.support.progress.SECONDS_BETWEEN_LINES", -1)
-    with pytest.raises(SystemExit, match="0"):
-        main([*map(str, COMMAND), "--dry-run"])
-    log = capsys.readouterr().err
-    assert "Tokenising data.train 1/" in log and "Checking steps 1/" in log
 
 
 def test_a_dry_run_says_which_download_it_cannot_measure(swm, hub):

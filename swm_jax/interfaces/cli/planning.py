@@ -10,10 +10,10 @@ from typer import Option
 from swm_jax.interfaces.cli.options import AsJson, Template
 from swm_jax.interfaces.cli.training import Config, settings_of
 from swm_jax.support.tables import Table, number
-from swm_jax.training.rates import ASSUMED
+from swm_jax.training.fit.rates import ASSUMED
 
 if TYPE_CHECKING:
-    from swm_jax.training.plan import Plan
+    from swm_jax.training.fit.plan import Plan
 
 _SOURCES = {
     "gpu": "The memory figures are from XLA's GPU compiler, for A100s with this card's memory. "
@@ -21,6 +21,7 @@ _SOURCES = {
     "cpu": "The memory figures are the CPU's estimate, and a GPU's can be higher. After "
     "`pip install '.[cuda]'`, they come from XLA's GPU compiler, even with no GPU.",
 }
+_ROOM = "The disk must have room for whole checkpoints even in a short run, as a stop writes one."
 
 
 def plan(
@@ -36,7 +37,7 @@ def plan(
         float,
         Option(
             min=0.001,
-            help="The model TFLOP/s that one device sustains. 110 is 35% of an A100's peak.",
+            help="The model TFLOP/s of one device on full rows. 110 is 35% of an A100's peak.",
         ),
     ] = 110,
     template: Template = None,
@@ -51,8 +52,8 @@ def plan(
     """
     settings = settings_of(config, context, template)
     from swm_jax.models.qwen.sharding import make_mesh
-    from swm_jax.training.gpus import simulate
-    from swm_jax.training.plan import make_plan
+    from swm_jax.training.fit.gpus import simulate
+    from swm_jax.training.fit.plan import make_plan
 
     mesh = make_mesh(settings.replicas, simulate(gpu, devices))
     result = make_plan(settings, mesh, tflops, gpu)
@@ -63,7 +64,6 @@ def plan(
 
 
 def _print_plan(plan: "Plan", tflops: float) -> None:
-    written = plan.checkpoint_gb_written
     needs = {
         "Parameters": plan.parameters,
         "Trainable": plan.trainable_parameters,
@@ -72,18 +72,19 @@ def _print_plan(plan: "Plan", tflops: float) -> None:
         "Recomputes its layers": "yes" if plan.remat else "no",
         "Row lengths to compile": plan.compiled_shapes,
         "Forecast with two such models, per device": f"{plan.forecast_gib_per_device:.1f} GiB",
-        "One checkpoint": f"{plan.checkpoint_gb:.1f} GB",
+        "A whole checkpoint, to resume from": f"{plan.checkpoint_gb:.1f} GB",
+        "A checkpoint of only the weights": f"{plan.checkpoint_gb / 3:.1f} GB",
         "Disk at its fullest, without the backbone": f"{plan.disk_gb:.1f} GB",
         "Steps": plan.steps,
         "Tokens, without padding": plan.tokens,
         "Padding": number(plan.padding, ".1%"),
-        "Checkpoints written, at most": None if written is None else f"{written:.1f} GB",
+        "Checkpoints written with no stop, at most": _written(plan),
         f"Hours, if a device sustains {tflops:g} TFLOP/s": number(plan.hours, ".2f"),
     }
     for key, hours in asdict(plan).items():
         if key.endswith("_hours") and hours:
             needs[f"Of those, minutes spent {key.removesuffix('_hours')}"] = f"{60 * hours:.1f}"
-    notes = [_verdict(plan), _SOURCES[plan.compiled_for]]
+    notes = [_verdict(plan), _SOURCES[plan.compiled_for], _ROOM]
     if plan.steps is None:
         notes.append("Steps, tokens and time need the data. Name it with --config.data.train=FILE.")
     else:
@@ -92,6 +93,13 @@ def _print_plan(plan: "Plan", tflops: float) -> None:
         notes.append("The tokens are an estimate, made without the backbone's tokenizer.")
     rows = [{"Need": need, "Amount": amount} for need, amount in needs.items()]
     Table(f"{plan.backbone} in {plan.dtype}. Devices: {plan.devices}.", rows, notes).show()
+
+
+def _written(plan: "Plan") -> str | None:
+    if plan.checkpoint_gb_written is None:
+        return None
+    counts = f"{plan.whole_checkpoints} whole, {plan.weights_checkpoints} of only the weights"
+    return f"{plan.checkpoint_gb_written:.1f} GB: {counts}"
 
 
 def _verdict(plan: "Plan") -> str:

@@ -3,9 +3,8 @@
 from typing import Any
 
 from swm_jax.support.tables import Table
-from swm_jax.training.rates import DOWNLOAD_RATE
-from swm_jax.workflows.study.costs import assumptions
-from swm_jax.workflows.study.needs import StudyNeeds
+from swm_jax.training.fit.rates import ASSUMED, DOWNLOAD_RATE
+from swm_jax.workflows.study.needs import SLOW_BASELINES, StudyNeeds
 
 HOURS, SO_FAR, KEPT, PEAK = "Hours", "Hours so far", "GB kept", "GB at its peak"
 
@@ -16,7 +15,7 @@ def print_needs(needs: StudyNeeds) -> None:
     def add(title: str, seconds: float | None, kept: float, passing: float = 0) -> None:
         nonlocal so_far
         so_far += (seconds or 0) / 3600
-        hours = {HOURS: None if seconds is None else seconds / 3600, SO_FAR: so_far}
+        hours = {} if seconds is None else {HOURS: seconds / 3600, SO_FAR: so_far}
         rows.append({"Step": title, **hours, KEPT: kept / 1e9, PEAK: (kept + passing) / 1e9})
 
     for backbone, size in needs.downloads.items():
@@ -34,14 +33,20 @@ def print_needs(needs: StudyNeeds) -> None:
     peak = (needs.disk + fetched) / 1e9
     rows.append({"Step": "Total", HOURS: needs.hours, KEPT: kept / 1e9, PEAK: peak})
 
+    devices, tflops = request.preset.speed
     notes = [
         f"At the peak, {needs.disk / 1e9:,.1f} GB more lie in {request.out}, and "
         f"{fetched / 1e9:,.1f} GB more in the hub's cache (HF_HOME).",
         "A first report is written after the steps that forecast.",
         *(f"Not counted: fetching {name}, whose size is unknown." for name in needs.unknown_sizes),
         *(f"Not counted: {step.title}. {fault}" for step, fault in needs.faults.items()),
-        *(["Your own methods are not counted."] if request.methods else []),
-        *assumptions(request.preset),
+        "The baselines' hours are not estimated, and the total leaves them out.",
+        *([SLOW_BASELINES] if needs.tuned else []),
+        "These are estimates from the records and the models' shapes. No step was timed here.",
+        f"Our models use {devices} device(s), each sustaining {tflops:g} TFLOP/s. `swm doctor` "
+        "measures the real speed.",
+        ASSUMED,
+        "A step that was stopped is counted whole, apart from the disk that it already holds.",
     ]
     formats = {HOURS: ".2f", SO_FAR: ".2f", KEPT: "z,.1f", PEAK: "z,.1f"}
     Table(f"The steps of the preset {request.preset.name}", rows, notes, formats).show(45)

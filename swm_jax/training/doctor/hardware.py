@@ -3,7 +3,6 @@
 import os
 import time
 from collections import Counter
-from collections.abc import Sequence
 from pathlib import Path
 
 import jax
@@ -12,12 +11,12 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding
 
 from swm_jax.models.qwen import attention, hosts
-from swm_jax.models.qwen.network import Blueprint
 from swm_jax.models.qwen.sharding import BY_ROW, einsum, gathered, on_own_rows, placed
-from swm_jax.training import preflight
 from swm_jax.training.config import TrainConfig
 from swm_jax.training.doctor.results import CheckResult, passed, skipped
-from swm_jax.training.preflight import GIB, Unfit
+from swm_jax.training.fit import preflight
+from swm_jax.training.fit.needs import Needs
+from swm_jax.training.fit.preflight import GIB, Unfit
 
 DEVICE_FILES = Path("/dev")
 LINKS_REMEDY = (
@@ -92,8 +91,11 @@ def check_collectives(mesh: Mesh) -> CheckResult:
     )
 
 
-def check_attention(blueprint: Blueprint, mesh: Mesh, lengths: Sequence[int]) -> CheckResult:
-    device = mesh.local_devices[0]
+def check_attention(needs: Needs) -> CheckResult:
+    if needs.config.starts_as_reader:
+        return skipped("The reader packs no rows, so it uses no attention kernel.")
+    blueprint, lengths = needs.blueprint, sorted(needs.config.packing.row_lengths)
+    device = needs.mesh.local_devices[0]
     kernel = attention.wanted_kernel(blueprint.dtype, device)
     heads = attention.heads_of(blueprint.arch)
     try:
@@ -112,22 +114,22 @@ def check_attention(blueprint: Blueprint, mesh: Mesh, lengths: Sequence[int]) ->
         f"The {kernel} kernel's values and gradients are within a relative {error:.1g} of NumPy's, "
         f"on rows of {', '.join(map(str, lengths))} tokens.",
         kernel=kernel,
-        row_lengths=list(lengths),
+        row_lengths=lengths,
         relative_error=error,
     )
 
 
-def check_device_memory(config: TrainConfig, blueprint: Blueprint, mesh: Mesh) -> CheckResult:
-    preflight.check_accelerator(config, mesh, blueprint)
-    needed, what = preflight.check_state(blueprint, mesh), "The weights take"
-    if not config.starts_as_reader:
-        blueprint, needed = preflight.check_step(config, blueprint, mesh)
-        how = "recomputes its layers" if blueprint.remat else "keeps its activations"
+def check_device_memory(needs: Needs) -> CheckResult:
+    preflight.check_accelerator(needs.config, needs.mesh, needs.blueprint)
+    needed, remat, what = preflight.check_state(needs), needs.blueprint.remat, "The weights take"
+    if not needs.config.starts_as_reader:
+        remat, needed = preflight.check_step(needs)
+        how = "recomputes its layers" if remat else "keeps its activations"
         what = f"The largest step {how}, and compiles to"
     capacity = preflight.device_bytes()
     return passed(
         f"{what} {needed / GIB:.1f} of each device's {capacity / GIB:.1f} GiB.",
         needed_gib=needed / GIB,
         capacity_gib=capacity / GIB,
-        remat=blueprint.remat,
+        remat=remat,
     )

@@ -18,7 +18,7 @@ from swm_jax.support.files import as_path
 from swm_jax.support.hub import failure
 from swm_jax.training.config import DataConfig
 from swm_jax.training.doctor.results import CheckResult, passed
-from swm_jax.training.preflight import Unfit
+from swm_jax.training.fit.preflight import Unfit
 from swm_jax.training.splits import read_splits
 
 TIMEOUT = 15  # A firewall may drop requests without a word, so we wait only so many seconds.

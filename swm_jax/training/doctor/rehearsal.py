@@ -19,11 +19,12 @@ from swm_jax.models.qwen.network import Blueprint, Weights
 from swm_jax.models.qwen.packing import Layout, pack
 from swm_jax.models.qwen.scoring import score_rows
 from swm_jax.models.qwen.sharding import placed
-from swm_jax.training import preflight
-from swm_jax.training.compiling import state_bytes
+from swm_jax.training.compiling import per_device, state_bytes
 from swm_jax.training.config import TrainConfig
 from swm_jax.training.doctor.results import CheckResult, passed
-from swm_jax.training.preflight import GIB, Unfit
+from swm_jax.training.fit import preflight
+from swm_jax.training.fit.needs import Needs
+from swm_jax.training.fit.preflight import GIB, Unfit
 from swm_jax.training.speed import Speedometer
 from swm_jax.training.step import Learner, make_layout, make_learner
 
@@ -34,16 +35,13 @@ ITEM_TOKENS = 96  # An invented news item has about so many tokens.
 POOL = 4_194_301
 
 
-def extra_host_bytes(blueprint: Blueprint, mesh: Mesh, step_bytes: float) -> float:
+def extra_host_bytes(needs: Needs, step_bytes: float) -> float:
     """Returns what these steps add to `preflight.resident_bytes` in one process."""
-    _, shapes = blueprint.outline(mesh)
     # A weight passes through the host's memory, which on a CPU holds the activations as well.
-    each = max(
-        math.prod(w.sharding.shard_shape(w.shape)) * w.dtype.itemsize for w in shapes.values()
-    )
+    each: float = max(map(per_device, needs.shapes.values()))
     if not preflight.on_accelerator():
-        each += step_bytes - state_bytes(blueprint, mesh)
-    return each * len(mesh.local_devices)
+        each += step_bytes - state_bytes(needs.blueprint, needs.mesh)
+    return each * len(needs.mesh.local_devices)
 
 
 def random_learner(config: TrainConfig, blueprint: Blueprint, mesh: Mesh) -> Learner:

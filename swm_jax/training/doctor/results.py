@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from swm_jax.models.qwen import hosts
 from swm_jax.support.errors import SwmError
-from swm_jax.training.preflight import Unfit
+from swm_jax.training.fit.preflight import Unfit
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -15,7 +15,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
-from swm_jax.models.next_token import ROW_LENGTHS
 from swm_jax.models.qwen import hosts
 from swm_jax.models.qwen.attention import wanted_kernel
 from swm_jax.models.qwen.folder import CONFIG, ModelFolder
@@ -24,7 +23,6 @@ from swm_jax.models.qwen.sharding import make_mesh
 from swm_jax.support.errors import Location
 from swm_jax.support.files import as_path, write_json
 from swm_jax.support.text import plain
-from swm_jax.training import preflight
 from swm_jax.training.config import TrainConfig
 from swm_jax.training.config_files import load_config
 from swm_jax.training.doctor import hardware, reach, rehearsal, storage
@@ -36,6 +34,8 @@ from swm_jax.training.doctor.results import (
     skipped,
     worst_of_hosts,
 )
+from swm_jax.training.fit import preflight
+from swm_jax.training.fit.needs import Needs
 from swm_jax.training.inheritance import with_inherited
 from swm_jax.training.objectives import make_objective
 from swm_jax.training.step import Learner, is_known, make_blueprint
@@ -136,9 +136,9 @@ class _Visit:
         self.blueprint: Blueprint | None = None
         self.has_scratch = False
 
-    def run(self, name: str, check: Callable[[], CheckResult], *needs: str) -> None:
-        """Runs a check, unless one that it `needs` has failed."""
-        if failed := [need for need in needs if self.found[need].status == "failed"]:
+    def run(self, name: str, check: Callable[[], CheckResult], *after: str) -> None:
+        """Runs a check, unless one that it comes `after` has failed."""
+        if failed := [other for other in after if self.found[other].status == "failed"]:
             self.found[name] = skipped(f"It cannot be run until the {failed[0]} check passes.")
             return
         log.info("Checking the %s.", name)
@@ -146,9 +146,7 @@ class _Visit:
         if self.linked:
             found = outcome(lambda: worst_of_hosts(own), hardware.LINKS_REMEDY)
         self.found[name] = found
-        if (
-            found.status == "failed"
-        ):  # This is said now, in case the process dies before its report.
+        if found.status == "failed":  # This is said now, in case the process dies.
             log.warning("The %s check failed. %s", name, plain(found.detail))
 
     def check_devices(self, mesh: Mesh) -> None:
@@ -171,45 +169,41 @@ class _Visit:
 
     def check_training(self, mesh: Mesh) -> None:
         config, workdir, blueprint = self.config, self.workdir, self.blueprint
+        needs = Needs(config, blueprint, mesh) if blueprint else None
+        download = round(1e9 * self.found["weights"].figures.get("download_gb", 0))
         processes = hosts.on_this_machine()
 
         def check_disk() -> CheckResult:
             hosts.on_first(lambda: self.stack.enter_context(storage.scratch(workdir)))
             storage.check_shared(workdir)
             self.has_scratch = True
-            return storage.check_disk(config, blueprint, workdir, mesh)
+            return storage.check_disk(needs, workdir, download)
 
         self.run("disk", check_disk)
         if not hosts.from_every_host(blueprint is not None).all():
             unknown = skipped("The backbone's shape is unknown until the weights check passes.")
             self.found = dict.fromkeys(REMEDIES, unknown) | self.found
             return
-        assert blueprint is not None
-        lengths = ROW_LENGTHS if config.starts_as_reader else sorted(config.packing.row_lengths)
-        self.run("host memory", lambda: storage.check_host_memory(blueprint, mesh, processes))
-        self.run("attention", lambda: hardware.check_attention(blueprint, mesh, lengths), "devices")
-        self.run(
-            "device memory",
-            lambda: hardware.check_device_memory(config, blueprint, mesh),
-            "devices",
-        )
-        self._rehearse(blueprint, mesh, processes)
+        assert needs is not None
+        self.run("host memory", lambda: storage.check_host_memory(needs, processes))
+        self.run("attention", lambda: hardware.check_attention(needs), "devices")
+        self.run("device memory", lambda: hardware.check_device_memory(needs), "devices")
+        self._rehearse(needs, processes)
 
-    def _rehearse(self, blueprint: Blueprint, mesh: Mesh, processes: int) -> None:
+    def _rehearse(self, needs: Needs, processes: int) -> None:
         """Runs the two checks that fill the memory, if they would not get this process killed."""
         learner: Learner | None = None
-        spare = partial(storage.spare_memory, blueprint, mesh, processes)
+        spare = partial(storage.spare_memory, needs, processes)
 
         def check_steps() -> CheckResult:
             nonlocal learner
             compiled = self.found["device memory"].figures
             step_bytes = compiled["needed_gib"] * preflight.GIB
-            needed = processes * rehearsal.extra_host_bytes(blueprint, mesh, step_bytes)
+            needed = processes * rehearsal.extra_host_bytes(needs, step_bytes)
             if hosts.from_every_host(spare() < needed).any():
                 return skipped("They would be killed, for want of host memory.")
-            learner = rehearsal.random_learner(
-                self.config, replace(blueprint, remat=compiled["remat"]), mesh
-            )
+            blueprint = replace(needs.blueprint, remat=compiled["remat"])
+            learner = rehearsal.random_learner(self.config, blueprint, needs.mesh)
             self.stack.enter_context(closing(learner))
             return rehearsal.check_steps(self.config, learner)
 
@@ -220,7 +214,7 @@ class _Visit:
                 return skipped("It saves the weights of the steps, which were not taken.")
             if not self.has_scratch:
                 return skipped("It cannot be run until the disk check passes.")
-            copies = spare() / preflight.copy_bytes(blueprint, mesh, processes)
+            copies = spare() / preflight.copy_bytes(needs, processes)
             fewest = float(hosts.from_every_host(np.array(copies, np.float32)).min())
             return storage.check_checkpoint(learner, self.workdir, fewest)
 

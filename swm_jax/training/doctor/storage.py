@@ -3,7 +3,6 @@
 import logging
 import os
 import shutil
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -18,13 +17,13 @@ import numpy as np
 from jax.sharding import Mesh
 
 from swm_jax.models.qwen import hosts
-from swm_jax.models.qwen.network import Blueprint
 from swm_jax.support.files import locked, writing
-from swm_jax.training import checkpoints, host_memory, preflight
+from swm_jax.training import checkpoints
 from swm_jax.training.checkpoints import Checkpoints, Saved
-from swm_jax.training.config import TrainConfig
 from swm_jax.training.doctor.results import CheckResult, passed, skipped
-from swm_jax.training.preflight import GIB, Unfit
+from swm_jax.training.fit import host_memory, preflight
+from swm_jax.training.fit.needs import Needs
+from swm_jax.training.fit.preflight import GIB, Unfit
 from swm_jax.training.step import Learner
 
 log = logging.getLogger(__name__)
@@ -52,9 +51,9 @@ def scratch(workdir: Path) -> Iterator[None]:
                 parent.rmdir()
 
 
-def check_host_memory(blueprint: Blueprint, mesh: Mesh, processes: int) -> CheckResult:
+def check_host_memory(needs: Needs, processes: int) -> CheckResult:
     allowed = host_memory.allowance(free_now=True)
-    needed = preflight.check_host(blueprint, mesh, allowed, processes)
+    needed = preflight.check_host(needs, allowed, processes)
     return passed(
         f"A run needs at least {needed / GIB:.1f} GiB while it saves, and {allowed}.",
         needed_gib=needed / GIB,
@@ -72,35 +71,32 @@ def check_shared(workdir: Path) -> None:
         )
 
 
-def check_disk(
-    config: TrainConfig, blueprint: Blueprint | None, workdir: Path, mesh: Mesh
-) -> CheckResult:
-    # Without the data, we take the run to be long enough to keep as many checkpoints as any does.
-    needs = preflight.check_disk(config, blueprint, sys.maxsize, workdir, mesh) if blueprint else {}
+def check_disk(needs: Needs | None, workdir: Path, download: int) -> CheckResult:
+    added = preflight.check_disk(needs, workdir, download) if needs else {}
     # Only a write shows that a quota is used up.
     probe = workdir / SCRATCH / f"probe-{jax.process_index()}"
     with writing(workdir, probe), probe.open("wb") as file:
         file.write(os.urandom(2**20))
         file.flush()
         os.fsync(file.fileno())
-    free = {folder: shutil.disk_usage(folder).free / 1e9 for folder in (workdir, *needs)}
-    if not needs:
+    free = {folder: shutil.disk_usage(folder).free / 1e9 for folder in (workdir, *added)}
+    if not added:
         return skipped(f"{workdir} has {free[workdir]:.1f} GB free, but the run's size is unknown.")
     return passed(
         " ".join(
             f"A run adds up to {size / 1e9:.1f} GB to the disk of {folder}, which has "
             f"{free[folder]:.1f} GB free."
-            for folder, size in needs.items()
+            for folder, size in added.items()
         ),
-        needed_gb=needs[workdir] / 1e9,
+        needed_gb=added[workdir] / 1e9,
         free_gb=free[workdir],
     )
 
 
-def spare_memory(blueprint: Blueprint, mesh: Mesh, processes: int) -> int:
+def spare_memory(needs: Needs, processes: int) -> int:
     """Returns the bytes that this machine has beyond what a run always holds there."""
     allowed = host_memory.allowance(free_now=True).size
-    return allowed - preflight.resident_bytes(blueprint, mesh, processes)
+    return allowed - preflight.resident_bytes(needs, processes)
 
 
 def check_checkpoint(learner: Learner, workdir: Path, copies: float) -> CheckResult:

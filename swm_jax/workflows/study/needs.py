@@ -1,26 +1,35 @@
 """What is left of a study: its time and disk, and the backbones that it must fetch."""
 
 import logging
-import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
-from typing import Any
+from functools import cache
+from typing import TYPE_CHECKING, Any
 
-import huggingface_hub
-
+from swm_jax.baselines.prompted import Prompted
+from swm_jax.baselines.registry import TUNED
+from swm_jax.baselines.run import learning_splits
+from swm_jax.corpus.records import read_transitions
 from swm_jax.models.qwen.folder import WEIGHT_FILES, ModelFolder
 from swm_jax.support.errors import SwmError
 from swm_jax.support.hub import download_size
-from swm_jax.training.rates import DOWNLOAD_RATE
-from swm_jax.workflows.study import baseline_needs, our_needs
-from swm_jax.workflows.study.costs import Cost, fullest
+from swm_jax.training.fit.preflight import check_room
+from swm_jax.training.fit.rates import DOWNLOAD_RATE
+from swm_jax.workflows.study import our_needs
 from swm_jax.workflows.study.schedule import Schedule, group_of
-from swm_jax.workflows.study.steps import BaselineStep, Step, TrainingStep
+from swm_jax.workflows.study.steps import BaselineStep, Cost, Step, TrainingStep
+
+if TYPE_CHECKING:  # Importing it needs PyTorch, which is an extra.
+    from swm_jax.baselines.language_model import Tuned
 
 log = logging.getLogger(__name__)
 
-Call = Callable[..., Any]  # This calls a function with its arguments, in the process that has JAX.
+Call = Callable[..., Any]  # This calls a function with its arguments, in a process that has JAX.
+
+SLOW_BASELINES = (
+    "With a large backbone, the tuned baselines can take days, on one GPU. --skip tuned leaves "
+    "them for later."
+)
 
 
 class StudyNeeds:
@@ -33,19 +42,33 @@ class StudyNeeds:
         self.schedule, self._call, self._strict = schedule, call, strict
         self.left = [step for step in schedule.steps if not step.is_done()]
         self.faults: dict[Step, str] = {}
-        self._trainings = [step for step in self.left if isinstance(step, TrainingStep)]
+        self._configs = [step.config for step in self.left if isinstance(step, TrainingStep)]
         self._baselines = [step for step in self.left if isinstance(step, BaselineStep)]
-        self.costs = dict.fromkeys(self.left, Cost(None))
-        preset, backbones = schedule.request.preset, [s.config.backbone for s in self._trainings]
+        self.tuned: dict[BaselineStep, Tuned] = {}
+        files = schedule.records.files
+        # A baseline's rows repeat the test's records, and take about as much room.
+        rows = Cost(None, sum(file.stat().st_size for file in files["test"]))
+        self.costs = dict.fromkeys(self.left, rows)
 
-        estimator = baseline_needs.BaselineEstimator(schedule.records, preset)
+        @cache
+        def check_records() -> None:
+            tests = [t for file in files["test"] for t in read_transitions(file)]
+            learning_splits(files["train"], files["valid"], tests)
+
         for step in self._baselines:
             with self._noting_a_fault(step):
-                self.costs[step] = estimator.cost(step)
-                backbones += [model.backbone] if (model := baseline_needs.tuned(step)) else []
+                baseline: Any = step.baseline()
+                if baseline.learns:
+                    check_records()
+                if step.name in TUNED:
+                    baseline.architecture()  # This refuses a backbone that we cannot use.
+                    self.tuned[step] = baseline
         if ours := [step for step in self.left if not isinstance(step, BaselineStep)]:
             log.info("Checking the records against each of our models.")
-            self.costs |= zip(ours, call(our_needs.our_costs, ours, preset), strict=True)
+            costs = call(our_needs.our_costs, ours, schedule.request.preset.speed)
+            self.costs |= zip(ours, costs, strict=True)
+        backbones = [config.backbone for config in self._configs]
+        backbones += [model.backbone for model in self.tuned.values()]
         sizes = {name: download_size(name, WEIGHT_FILES) for name in dict.fromkeys(backbones)}
         # The bytes of each backbone's weights that are not on this disk yet.
         self.downloads = {name: size or 0 for name, size in sizes.items()}
@@ -59,52 +82,43 @@ class StudyNeeds:
 
     @property
     def hours(self) -> float:
+        """The time of the downloads and of our own models, without that of the baselines."""
         seconds = sum(cost.seconds or 0 for cost in self.costs.values())
         return (seconds + sum(self.downloads.values()) / DOWNLOAD_RATE) / 3600
 
     @property
-    def disk(self) -> float:
+    def disk(self) -> int:
         """The most bytes that the study's folder will hold at once, beyond what it has now."""
         return fullest(self.costs.values())
 
     def check_disk(self, only_downloads: bool = False) -> None:
-        """Refuses a disk that lacks room for the whole study. Two folders may share one disk."""
-        out = _nearest(self.schedule.request.out)
-        cache = _nearest(Path(huggingface_hub.constants.HF_HUB_CACHE))
-        own, fetched = 0 if only_downloads else self.disk, sum(self.downloads.values())
-        same_disk = out.stat().st_dev == cache.stat().st_dev
-        for folder, size in [(out, own + fetched)] if same_disk else [(out, own), (cache, fetched)]:
-            if size > (free := shutil.disk_usage(folder).free):
-                raise SwmError(
-                    f"The study needs {size / 1e9:,.1f} GB more on this disk, which has "
-                    f"{free / 1e9:,.1f} free. Make room, or move --out or HF_HOME. --dry-run lists "
-                    "what each step needs, and --config.preflight=False skips this check.",
-                    file=folder,
-                )
+        out, size = self.schedule.request.out, 0 if only_downloads else self.disk
+        remedy = "Make room, or move --out or HF_HOME. --dry-run lists what each step needs."
+        check_room("The study", out, size, sum(self.downloads.values()), remedy)
 
     def check_machine(self) -> None:
         """Refuses a server that does not answer, and devices or memory that a step does not fit."""
-        for baseline in self._baselines:
-            if baseline not in self.faults:
-                with self._noting_a_fault(baseline):
-                    baseline_needs.check_machine(baseline)
-        records = self.schedule.records
-        transitions = sum(records.counts[file] for file in records.files["train"])
-        for training in self._trainings:
-            self._call(our_needs.check_fit, training, transitions)
+        for step in (step for step in self._baselines if step not in self.faults):
+            with self._noting_a_fault(step):
+                if step in self.tuned:
+                    self.tuned[step].check_device()
+                # With its rows written, its answers are cached, so its server may have gone.
+                if isinstance(model := step.baseline(), Prompted) and not step.outputs[0].exists():
+                    model.check_server()
+        if self._configs:
+            self._call(our_needs.check_fits, self._configs)
 
     def fetch(self) -> None:
         """Downloads every backbone, and opens its files."""
         for backbone, size in self.downloads.items():
             if size:
                 log.info("To fetch: %s, of %.1f GB.", backbone, size / 1e9)
-        for backbone in dict.fromkeys(step.config.backbone for step in self._trainings):
+        for backbone in dict.fromkeys(config.backbone for config in self._configs):
             ModelFolder(backbone).fingerprint()
-        for step in self._baselines:
+        for step, model in self.tuned.items():
             if step not in self.faults:
                 with self._noting_a_fault(step):
-                    if model := baseline_needs.tuned(step):
-                        model.fetch()
+                    model.fetch()
 
     @contextmanager
     def _noting_a_fault(self, step: BaselineStep) -> Iterator[None]:
@@ -120,6 +134,10 @@ class StudyNeeds:
             self.faults[step] = str(error)
 
 
-def _nearest(path: Path) -> Path:
-    """Returns the path, or the nearest folder above it that exists."""
-    return next(folder for folder in (path, *path.resolve().parents) if folder.exists())
+def fullest(costs: Iterable[Cost]) -> int:
+    """Returns the most bytes that these steps hold at once, if they run in this order."""
+    most = held = 0
+    for cost in costs:
+        held += cost.kept
+        most = max(most, held + cost.passing)
+    return most

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from swm_jax.baselines.baseline import Baseline
 from swm_jax.baselines.registry import make_baseline
@@ -21,6 +21,12 @@ from swm_jax.workflows.ablate import ablate
 
 PRIOR, POSTERIOR = "swm-prior", "swm-posterior"
 LAST_PRICE = "swm-last-price"  # Our method again, with only the news from before the last price.
+
+
+class Cost(NamedTuple):
+    seconds: float | None  # This is None for a baseline, whose time we do not estimate.
+    kept: int = 0  # The bytes that the step leaves on disk.
+    passing: int = 0  # The bytes that it needs beyond those, until it ends.
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,7 +13,7 @@ from swm_jax import environment
 from swm_jax.models.qwen import attention
 from swm_jax.models.qwen.sharding import BY_ROW, make_mesh
 from swm_jax.support.errors import SwmError
-from swm_jax.training.preflight import GIB
+from swm_jax.training.fit.preflight import GIB
 
 log = logging.getLogger(__name__)
 

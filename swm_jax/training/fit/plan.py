@@ -1,36 +1,40 @@
-"""Estimates a run's memory, disk, tokens and time, without the weights or the accelerators."""
+"""A run's needs on some card, as `swm plan` gives them with no weights and no accelerators."""
 
 import logging
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, replace
+from typing import Any
 
+import jax
+import numpy as np
 from jax.sharding import Mesh
 from tokenizers import Regex, Tokenizer, models, pre_tokenizers, trainers
 
 from swm_jax.corpus import swm_bench
-from swm_jax.models.qwen.batches import training_batches, work_of
 from swm_jax.models.qwen.folder import ModelFolder
-from swm_jax.models.qwen.network import Blueprint
-from swm_jax.models.qwen.scoring import scoring_layout
+from swm_jax.models.qwen.network import Blueprint, merge_weights
+from swm_jax.models.qwen.packing import Layout, pack
+from swm_jax.models.qwen.scoring import UNLIFTED, forward, scoring_layout
+from swm_jax.models.qwen.sharding import shard_rows
 from swm_jax.models.qwen.tokens import load_tokenizer
 from swm_jax.support.errors import SwmError
 from swm_jax.support.files import as_path
-from swm_jax.training import checkpoints, gpus, preflight
-from swm_jax.training.compiling import ACCELERATOR_SHARE, compiled_learner, state_bytes
+from swm_jax.training.compiling import (
+    ACCELERATOR_SHARE,
+    compiled_learner,
+    peak_bytes,
+    per_device,
+    state_bytes,
+)
 from swm_jax.training.config import TrainConfig
+from swm_jax.training.fit import gpus
+from swm_jax.training.fit.needs import Needs, compiled_shapes
+from swm_jax.training.fit.preflight import GIB
+from swm_jax.training.fit.rates import DOWNLOAD_RATE, Speed
 from swm_jax.training.inheritance import with_inherited
 from swm_jax.training.objectives import make_course
-from swm_jax.training.overhead import compiled_shapes, overhead
-from swm_jax.training.preflight import GIB
-from swm_jax.training.rates import DISK_RATE, DOWNLOAD_RATE
-from swm_jax.training.row_lengths import SAMPLED_STEPS, with_few_lengths
-from swm_jax.training.speed import model_flops
 from swm_jax.training.splits import Splits, read_splits
-from swm_jax.training.step import is_known, make_blueprint, make_layout
-
-if TYPE_CHECKING:
-    import pandas as pd
+from swm_jax.training.step import is_known, make_blueprint
 
 log = logging.getLogger(__name__)
 
@@ -63,6 +67,8 @@ class Plan:
     padding: float | None = None
     # The most that the run writes, which it does if each validation is the best so far.
     checkpoint_gb_written: float | None = None
+    whole_checkpoints: int | None = None  # So many of those can be resumed from.
+    weights_checkpoints: int | None = None  # The others hold only the weights.
     hours: float | None = None  # The whole run's time, of which the rest are the parts.
     training_hours: float | None = None
     validating_hours: float | None = None
@@ -72,18 +78,12 @@ class Plan:
     saving_hours: float | None = None
     exporting_hours: float | None = None
 
-    def to_frame(self) -> "pd.DataFrame":
-        """Returns the plan as one row, so that `pd.concat` can put several plans in one table."""
-        import pandas as pd
-
-        return pd.DataFrame([asdict(self)])
-
 
 def make_plan(config: TrainConfig, mesh: Mesh, tflops: float, gpu: str = "a100-80") -> Plan:
     """Compiles the run's step for `mesh`, whose devices may be simulated, and measures it.
 
-    `tflops` is the rate at which one device is assumed to do the model's useful arithmetic. Only
-    the estimate of the time depends on it. `gpu` names the card whose memory the step must fit.
+    `tflops` is the rate that one device is assumed to sustain on rows with no padding. Only the
+    estimate of the time depends on it. `gpu` names the card whose memory the step must fit.
     """
     if config.starts_as_reader:
         raise SwmError(
@@ -99,8 +99,7 @@ def make_plan(config: TrainConfig, mesh: Mesh, tflops: float, gpu: str = "a100-8
     config = with_inherited(config)
     splits = _splits_if_present(config)
     blueprint = make_blueprint(config)
-    _, shapes = blueprint.outline(mesh)
-    disk = preflight.disk_bytes(blueprint, mesh, config.export_dtype, checkpoints.MOST_ON_DISK)
+    needs = Needs(config, blueprint, mesh)
     row_length = scoring_layout(mesh, config.prompt.max_tokens).lengths[-1]
     log.info("Compiling the training step for %d simulated device(s).", mesh.size)
     learner, peak = compiled_learner(config, blueprint, mesh, ACCELERATOR_SHARE * usable)
@@ -109,19 +108,19 @@ def make_plan(config: TrainConfig, mesh: Mesh, tflops: float, gpu: str = "a100-8
         "compiled_shapes": compiled_shapes(config),
     }
     if splits:
-        figures |= _work(config, splits, blueprint, mesh, tflops)
+        figures |= _with_data(needs, splits, Speed(mesh.size, tflops))
     return Plan(
         backbone=config.backbone,
         devices=mesh.size,
         compiled_for=mesh.devices.flat[0].platform,
         dtype=config.network.dtype,
-        parameters=sum(w.size for w in shapes.values()),
-        trainable_parameters=preflight.trainable_parameters(blueprint, mesh),
+        parameters=sum(w.size for w in needs.shapes.values()),
+        trainable_parameters=needs.trainable_parameters,
         state_gib_per_device=state_bytes(blueprint, mesh) / GIB,
         gib_per_device=peak / GIB,
-        forecast_gib_per_device=preflight.forecast_bytes(blueprint, mesh, row_length) / GIB,
-        checkpoint_gb=preflight.checkpoint_bytes(blueprint, mesh) / 1e9,
-        disk_gb=disk / 1e9,
+        forecast_gib_per_device=_forecast_bytes(blueprint, mesh, row_length) / GIB,
+        checkpoint_gb=needs.checkpoint / 1e9,
+        disk_gb=needs.disk / 1e9,
         gpu=gpu,
         usable_gib_per_device=usable / GIB,
         fits=peak <= usable,
@@ -135,46 +134,37 @@ def _splits_if_present(config: TrainConfig) -> Splits | None:
     return None if absent else read_splits(config.data)
 
 
-def _work(
-    config: TrainConfig, splits: Splits, blueprint: Blueprint, mesh: Mesh, tflops: float
-) -> dict[str, Any]:
-    """Estimates the figures that depend on the data, by packing the run's first steps."""
-    estimated = is_known(config.backbone)
-    if estimated:
+def _forecast_bytes(blueprint: Blueprint, mesh: Mesh, row_length: int) -> int:
+    """Returns one device's peak memory while one model runs and a second one is loaded."""
+    graph, shapes = replace(blueprint, frozen="backbone", lora=None, remat=False).outline(mesh)
+    rows = pack([np.zeros(row_length, np.int32)], Layout(mesh.size, (row_length,))).rows
+    with jax.set_mesh(mesh):
+        lowered = forward.lower(merge_weights(graph, shapes), shard_rows(rows, mesh))
+    # A CPU would make an fp32 copy of the weights, which no accelerator does. The option prevents
+    # that copy, so that it is not counted.
+    options: Any = UNLIFTED if mesh.devices.flat[0].platform == "cpu" else None
+    return peak_bytes(lowered.compile(options)) + per_device(shapes)
+
+
+def _with_data(needs: Needs, splits: Splits, speed: Speed) -> dict[str, Any]:
+    backbone = needs.config.backbone
+    if estimated := is_known(backbone):
         tokenizer = _rough_tokenizer(splits)
     else:
-        tokenizer = load_tokenizer(ModelFolder(config.backbone).tokenizer_path)
-    course = make_course(config, splits, tokenizer)
-    config = with_few_lengths(config, course, mesh.size)
-    layout = make_layout(config, mesh)
-    sample = range(min(course.steps, SAMPLED_STEPS))
-    steps = training_batches(course.pools, layout, config.batch_size, config.seed, sample)
-    work, scale = work_of(batch for step in steps for batch in step), course.steps / len(sample)
-    rate = mesh.size * tflops * 1e12
-    training = (
-        scale * model_flops(blueprint.arch, work, "lora" if blueprint.lora else "full") / rate
-    )
-    validated = (1 + config.validations(course.steps)) * len(course.valid)
-    validating = model_flops(blueprint.arch, work, "forward") / rate
-    validating *= validated / (len(sample) * config.batch_size)
-    extra = overhead(config, blueprint, mesh, course.steps, training + validating)
-    is_local = as_path(config.backbone).is_dir()
-    seconds = {
-        "training": training,
-        "validating": validating,
-        "compiling": extra.compiling,
-        "downloading": 0 if is_local else extra.loading * DISK_RATE / DOWNLOAD_RATE,
-        "loading": extra.loading,
-        "saving": extra.saving,
-        "exporting": extra.exporting,
-    }
+        tokenizer = load_tokenizer(ModelFolder(backbone).tokenizer_path)
+    course = make_course(needs.config, splits, tokenizer)
+    timing = needs.timing(course, speed)
+    download = 0 if as_path(backbone).is_dir() else needs.backbone
+    seconds = timing.seconds | {"downloading": download / DOWNLOAD_RATE}
     return {
-        "compiled_shapes": extra.shapes,
+        "compiled_shapes": timing.shapes,
         "steps": course.steps,
-        "tokens": round(scale * work.real_tokens),
+        "tokens": timing.tokens,
         "tokens_estimated": estimated,
-        "padding": work.padding,
-        "checkpoint_gb_written": extra.written / 1e9,
+        "padding": timing.padding,
+        "checkpoint_gb_written": timing.saves.size / 1e9,
+        "whole_checkpoints": timing.saves.whole,
+        "weights_checkpoints": timing.saves.weights_only,
         "hours": sum(seconds.values()) / 3600,
         **{f"{activity}_hours": each / 3600 for activity, each in seconds.items()},
     }

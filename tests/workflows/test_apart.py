@@ -3,19 +3,17 @@ import os
 import signal
 import subprocess
 import sys
-from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from swm_jax import SwmError
 from swm_jax.support.files import read_json
-from swm_jax.support.processes import SecondProcess
+from swm_jax.workflows.study.apart import call_apart
 
 # The work holds back a signal, as training does, and says when it has started and saved.
 PROGRAM = """
-from contextlib import closing
-from swm_jax.support.processes import SecondProcess
+from swm_jax.workflows.study.apart import call_apart
 WORK = '''
 import signal, time
 got = []
@@ -26,26 +24,24 @@ while not got:
     time.sleep(0.01)
 print("saved", *got, flush=True)
 '''
-with closing(SecondProcess()) as process:
-    process.call(exec, WORK, {})
+call_apart(exec, WORK, {})
 print("went on")
 """
 
 
 def test_results_logs_and_errors_come_back(caplog, tmp_path):
-    with closing(SecondProcess()) as process:
-        assert process.call(os.getpid) == process.call(os.getpid) != os.getpid()
-        process.call(logging.getLogger("swm_jax.training").info, "Step %d.", 3)
-        assert caplog.messages == ["Step 3."]
-        with pytest.raises(SwmError, match=r"absent: There is no such file"):
-            process.call(read_json, tmp_path / "absent")
-        with pytest.raises(IsADirectoryError, match=str(tmp_path)):
-            process.call(Path.read_text, tmp_path)
-        with pytest.raises(RuntimeError, match="division by zero") as fault:
-            process.call(eval, "1 / 0")
-        assert "ZeroDivisionError" in fault.value.__notes__[0]
-        with pytest.raises(SwmError, match="runs out of memory"):
-            process.call(signal.raise_signal, signal.SIGKILL)
+    assert call_apart(os.getppid) == os.getpid()
+    call_apart(logging.getLogger("swm_jax.training").info, "Step %d.", 3)
+    assert caplog.messages == ["Step 3."]
+    with pytest.raises(SwmError, match=r"absent: There is no such file"):
+        call_apart(read_json, tmp_path / "absent")
+    with pytest.raises(IsADirectoryError, match=str(tmp_path)):
+        call_apart(Path.read_text, tmp_path)
+    with pytest.raises(RuntimeError, match="division by zero") as fault:
+        call_apart(eval, "1 / 0")
+    assert "ZeroDivisionError" in fault.value.__notes__[0]
+    with pytest.raises(SwmError, match="runs out of memory"):
+        call_apart(signal.raise_signal, signal.SIGKILL)
 
 
 @pytest.mark.parametrize(

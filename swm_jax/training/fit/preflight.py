@@ -1,7 +1,4 @@
-"""Works out the memory and the disk that a run needs, and refuses a run that will not fit.
-
-All of this uses only the shapes of the weights, so it happens before any are downloaded.
-"""
+"""Compares a run's needs with this machine, and refuses a run that will not fit."""
 
 import logging
 import math
@@ -10,33 +7,23 @@ import shutil
 from dataclasses import replace
 from importlib.metadata import distributions
 from pathlib import Path
-from typing import Any
 
 import huggingface_hub
 import jax
-import jax.numpy as jnp
-import numpy as np
 from jax.sharding import Mesh
 
 from swm_jax.environment import has_cuda_plugin
 from swm_jax.models.qwen import hosts
 from swm_jax.models.qwen.decoder import Lora
-from swm_jax.models.qwen.network import Blueprint, in_lora, merge_weights
-from swm_jax.models.qwen.packing import Layout, pack
-from swm_jax.models.qwen.scoring import UNLIFTED, forward
-from swm_jax.models.qwen.sharding import shard_rows
+from swm_jax.models.qwen.folder import WEIGHT_FILES
+from swm_jax.models.qwen.network import Blueprint
 from swm_jax.support.errors import Location, SwmError
-from swm_jax.support.files import as_path
-from swm_jax.training import checkpoints, host_memory
-from swm_jax.training.compiling import (
-    ACCELERATOR_SHARE,
-    CPU_SHARE,
-    compiled_learner,
-    peak_bytes,
-    per_device,
-    state_bytes,
-)
+from swm_jax.support.hub import download_size
+from swm_jax.training import checkpoints
+from swm_jax.training.compiling import ACCELERATOR_SHARE, CPU_SHARE, compiled_learner, state_bytes
 from swm_jax.training.config import TrainConfig
+from swm_jax.training.fit import host_memory
+from swm_jax.training.fit.needs import Needs
 from swm_jax.training.step import is_known, make_blueprint
 
 log = logging.getLogger(__name__)
@@ -65,24 +52,30 @@ class Unfit(SwmError):
         self.problem, self.remedy = f"{file}: {problem}" if file else problem, remedy
 
 
-def check(config: TrainConfig, transitions: int, workdir: Path, mesh: Mesh) -> None:
+def check(config: TrainConfig, workdir: Path, mesh: Mesh) -> None:
     """Refuses a run that does not fit the devices, the host or the disk, and says what would.
 
     This compiles nothing. A run checks its step's own memory when it compiles that.
     """
+    needs = check_memory(config, mesh)
+    hosts.on_first(
+        lambda: check_disk(needs, workdir, download_size(config.backbone, WEIGHT_FILES) or 0)
+    )
+
+
+def check_memory(config: TrainConfig, mesh: Mesh) -> Needs:
     processes = hosts.on_this_machine()
     with hosts.together():
-        blueprint = make_blueprint(config)
-        check_state(blueprint, mesh)
-    hosts.on_first(lambda: check_disk(config, blueprint, transitions, workdir, mesh))
-    with hosts.together():
-        check_accelerator(config, mesh, blueprint)
+        needs = Needs(config, make_blueprint(config), mesh)
+        check_state(needs)
+        check_accelerator(config, mesh, needs.blueprint)
         if on_accelerator() and has_two_cudas():
             log.warning("%s %s", TWO_CUDAS, TWO_CUDAS_REMEDY)
         allowed = host_memory.allowance()
         # A run on a CPU can swap. Pinned memory cannot, and a cgroup kills what goes over.
         if on_accelerator() or allowed.cgroup:
-            check_host(blueprint, mesh, allowed, processes)
+            check_host(needs, allowed, processes)
+    return needs
 
 
 def check_accelerator(config: TrainConfig, mesh: Mesh, blueprint: Blueprint | None = None) -> None:
@@ -93,7 +86,8 @@ def check_accelerator(config: TrainConfig, mesh: Mesh, blueprint: Blueprint | No
     """
     if on_accelerator() or not config.preflight or not (blueprint or is_known(config.backbone)):
         return
-    if merged_parameters(blueprint or make_blueprint(config), mesh) > MAX_CPU_PARAMETERS:
+    needs = Needs(config, blueprint or make_blueprint(config), mesh)
+    if needs.merged_parameters > MAX_CPU_PARAMETERS:
         raise Unfit(
             f"JAX sees no accelerator (no GPU or TPU), and {config.backbone} is too large for a "
             "CPU.",
@@ -121,26 +115,27 @@ def accelerator_remedy() -> str:
     return "Install JAX's plugin with `pip install '.[cuda]'`, or '.[tpu]'."
 
 
-def check_state(blueprint: Blueprint, mesh: Mesh) -> int:
+def check_state(needs: Needs) -> int:
     """Returns `state_bytes`, if a device has room for that."""
-    if (state := state_bytes(blueprint, mesh)) > device_bytes():
-        raise _too_large("at least", state, device_bytes(), blueprint, mesh)
+    if (state := state_bytes(needs.blueprint, needs.mesh)) > device_bytes():
+        raise _too_large("at least", state, needs.blueprint, needs.mesh)
     return state
 
 
-def check_step(config: TrainConfig, blueprint: Blueprint, mesh: Mesh) -> tuple[Blueprint, int]:
+def check_step(needs: Needs) -> tuple[bool, int]:
     """Compiles the step for the longest rows, and refuses it if a device has no room for it.
 
-    Returns the blueprint with `remat` settled, and one device's peak memory.
+    Returns whether it recomputes its layers, and one device's peak memory.
     """
-    learner, peak = compiled_learner(config, blueprint, mesh, room_for_activations())
+    blueprint, mesh = needs.blueprint, needs.mesh
+    learner, peak = compiled_learner(needs.config, blueprint, mesh, room_for_activations())
     check_peak(peak, blueprint, mesh)
-    return replace(blueprint, remat=learner.network.model.remat), peak
+    return learner.network.model.remat, peak
 
 
 def check_peak(peak: int, blueprint: Blueprint, mesh: Mesh) -> None:
     if peak > device_bytes():
-        raise _too_large("about", peak, device_bytes(), blueprint, mesh)
+        raise _too_large("about", peak, blueprint, mesh)
 
 
 def room_for_activations() -> float:
@@ -148,15 +143,14 @@ def room_for_activations() -> float:
     return (ACCELERATOR_SHARE if on_accelerator() else CPU_SHARE) * device_bytes()
 
 
-def check_host(
-    blueprint: Blueprint, mesh: Mesh, allowed: host_memory.Allowance, processes: int
-) -> int:
+def check_host(needs: Needs, allowed: host_memory.Allowance, processes: int) -> int:
     """Returns the least memory that a machine with so many processes needs, if it has that."""
-    copy = copy_bytes(blueprint, mesh, processes)
-    needed = resident_bytes(blueprint, mesh, processes) + copy
+    copy = copy_bytes(needs, processes)
+    needed = resident_bytes(needs, processes) + copy
     ample = math.ceil(1.5 * needed / GIB)  # Writing, reading and the export need buffers as well.
     if needed > allowed.size:
-        lora = "" if blueprint.frozen == "backbone" else ", LoRA (--config.network.lora_rank=16)"
+        is_frozen = needs.blueprint.frozen == "backbone"
+        lora = "" if is_frozen else ", LoRA (--config.network.lora_rank=16)"
         more = f"Use a machine with {ample} GiB free"
         if allowed.cgroup:
             more = f"Raise the limit, as with Slurm's --mem={ample}G or Docker's --memory={ample}g"
@@ -172,15 +166,15 @@ def check_host(
     return needed
 
 
-def resident_bytes(blueprint: Blueprint, mesh: Mesh, processes: int) -> int:
+def resident_bytes(needs: Needs, processes: int) -> int:
     """Returns the least that a machine's processes hold in its memory between checkpoints."""
-    state = 0 if on_accelerator() else state_bytes(blueprint, mesh) * len(mesh.local_devices)
-    return processes * (PROCESS_BYTES + state)
+    state = 0 if on_accelerator() else state_bytes(needs.blueprint, needs.mesh)
+    return processes * (PROCESS_BYTES + state * len(needs.mesh.local_devices))
 
 
-def copy_bytes(blueprint: Blueprint, mesh: Mesh, processes: int) -> int:
+def copy_bytes(needs: Needs, processes: int) -> int:
     """Returns one machine's share of a checkpoint. From a GPU, Orbax copies it to pinned memory."""
-    return checkpoint_bytes(blueprint, mesh) * processes * len(mesh.local_devices) // mesh.size
+    return needs.checkpoint * processes * len(needs.mesh.local_devices) // needs.mesh.size
 
 
 def on_accelerator() -> bool:
@@ -193,7 +187,8 @@ def device_bytes() -> int:
     return limit or host_memory.allowance().size // jax.local_device_count()
 
 
-def _too_large(how: str, needed: int, capacity: int, blueprint: Blueprint, mesh: Mesh) -> Unfit:
+def _too_large(how: str, needed: int, blueprint: Blueprint, mesh: Mesh) -> Unfit:
+    capacity = device_bytes()
     state, room = state_bytes(blueprint, mesh), STATE_SHARE * capacity
     remedies = []
     if state <= room:
@@ -213,75 +208,37 @@ def _too_large(how: str, needed: int, capacity: int, blueprint: Blueprint, mesh:
     )
 
 
-def check_disk(
-    config: TrainConfig, blueprint: Blueprint, transitions: int, workdir: Path, mesh: Mesh
-) -> dict[Path, int]:
-    """Returns the bytes that the run will add to each disk, if they all have room for that."""
-    # This is an estimate from above, since an epoch may leave some transitions out.
-    steps = config.max_steps or config.epochs * transitions / config.batch_size
-    kept = min(checkpoints.MOST_ON_DISK, config.validations(math.ceil(steps)))
-    each = checkpoint_bytes(blueprint, mesh)
-    fullest = disk_bytes(blueprint, mesh, config.export_dtype, kept)
-    needed = {workdir: fullest - _size(workdir / checkpoints.FOLDER)}
+def check_disk(needs: Needs, workdir: Path, download: int) -> dict[Path, int]:
+    remedy = (
+        f"A checkpoint takes {needs.checkpoint / 1e9:.1f} GB. Make room, move --workdir or "
+        "HF_HOME, or use LoRA."
+    )
+    return check_room("This run", workdir, needs.disk - held(workdir), download, remedy)
 
-    if not as_path(config.backbone).is_dir():
-        hub = Path(huggingface_hub.constants.HF_HUB_CACHE)
-        fetched = _size(hub / f"models--{config.backbone.replace('/', '--')}" / "snapshots")
-        download = max(0, export_bytes(blueprint, mesh, "bfloat16") - fetched)
-        hub = next(folder for folder in (hub, *hub.parents) if folder.exists())
-        same_disk = hub.stat().st_dev == workdir.stat().st_dev
-        needed |= {workdir: needed[workdir] + download} if same_disk else {hub: download}
 
-    for folder, size in needed.items():
-        if size > (free := shutil.disk_usage(folder).free):
+def check_room(who: str, folder: Path, size: int, download: int, remedy: str) -> dict[Path, int]:
+    """Returns the bytes to add to each disk, if the folder's and the hub's cache's have room."""
+    folder, cache = _nearest(folder), _nearest(Path(huggingface_hub.constants.HF_HUB_CACHE))
+    needed = {folder: size + download}
+    if download and folder.stat().st_dev != cache.stat().st_dev:
+        needed = {folder: size, cache: download}
+    for place, more in needed.items():
+        if more > (free := shutil.disk_usage(place).free):
             raise Unfit(
-                f"This run needs {size / 1e9:.1f} GB more on this disk, which has {free / 1e9:.1f} "
-                f"free. A checkpoint takes {each / 1e9:.1f} GB.",
-                "Make room, move --workdir or HF_HOME, or use LoRA.",
-                folder,
+                f"{who} needs {more / 1e9:,.1f} GB more on this disk, which has {free / 1e9:,.1f} "
+                "free.",
+                remedy,
+                place,
             )
     return needed
 
 
-def _size(folder: Path) -> int:
-    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+def held(workdir: Path) -> int:
+    """Returns the bytes of a stopped run's checkpoints, which its new ones will replace."""
+    files = (workdir / checkpoints.FOLDER).rglob("*")
+    return sum(path.stat().st_size for path in files if path.is_file())
 
 
-def forecast_bytes(blueprint: Blueprint, mesh: Mesh, row_length: int) -> int:
-    """Returns one device's peak memory while one model runs and a second one is loaded."""
-    graph, shapes = replace(blueprint, frozen="backbone", lora=None, remat=False).outline(mesh)
-    rows = pack([np.zeros(row_length, np.int32)], Layout(mesh.size, (row_length,))).rows
-    with jax.set_mesh(mesh):
-        lowered = forward.lower(merge_weights(graph, shapes), shard_rows(rows, mesh))
-    # A CPU would make an fp32 copy of the weights, which no accelerator does. The option prevents
-    # that copy, so that it is not counted.
-    options: Any = UNLIFTED if mesh.devices.flat[0].platform == "cpu" else None
-    return peak_bytes(lowered.compile(options)) + per_device(shapes)
-
-
-def checkpoint_bytes(blueprint: Blueprint, mesh: Mesh) -> int:
-    """Returns the size of a checkpoint: each trainable weight and its two moments, in fp32."""
-    return 12 * trainable_parameters(blueprint, mesh)
-
-
-def export_bytes(blueprint: Blueprint, mesh: Mesh, dtype: str) -> int:
-    return jnp.dtype(dtype).itemsize * merged_parameters(blueprint, mesh)
-
-
-def disk_bytes(blueprint: Blueprint, mesh: Mesh, export_dtype: str, checkpoints: int) -> int:
-    """Returns the peak size of a workdir that holds up to this many checkpoints at once."""
-    each = checkpoint_bytes(blueprint, mesh)
-    # By the time of the export, only the best and the latest are left.
-    exported = min(checkpoints, 2) * each + export_bytes(blueprint, mesh, export_dtype)
-    return max(checkpoints * each, exported)
-
-
-def trainable_parameters(blueprint: Blueprint, mesh: Mesh) -> int:
-    _, shapes = blueprint.outline(mesh)
-    return sum(w.size for name, w in shapes.items() if not blueprint.is_frozen(name))
-
-
-def merged_parameters(blueprint: Blueprint, mesh: Mesh) -> int:
-    """Counts the parameters of an export, in which any adapters have been merged."""
-    _, shapes = blueprint.outline(mesh)
-    return sum(w.size for name, w in shapes.items() if not in_lora(name))
+def _nearest(path: Path) -> Path:
+    """Returns the path, or the nearest folder above it that exists."""
+    return next(folder for folder in (path, *path.resolve().parents) if folder.exists())
