@@ -6,10 +6,14 @@ NEWEST ?= build/newest
 CUDA ?= build/cuda
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install --quiet --constraint $(CONSTRAINTS) --editable
-PARALLEL := --numprocesses=logical --maxprocesses=4 --dist=loadfile
+PARALLEL := --numprocesses=logical --maxprocesses=4 --dist=worksteal
 PYTEST := $(BIN)/pytest $(PARALLEL)
+# These compile tiny programs sooner. XLA aborts on a flag that it no longer knows, so only the quick
+# tests at the pinned version take them.
+QUICK_XLA := --xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1
 
-.PHONY: what-if demo test test-slow lint install constraints test-lowest test-newest test-cuda
+.PHONY: what-if demo test test-slow test-lowest test-newest test-cuda lint
+.PHONY: install install-dev download-models constraints
 
 what-if: $(VENV)/installed
 	$(BIN)/swm simulate --question "Jerome Powell out as Fed Chair by May 14?" --prices 0.027 \
@@ -20,7 +24,7 @@ demo: $(VENV)/installed
 	$(BIN)/swm demo
 
 test: $(VENV)/installed-dev
-	$(PYTEST) -m 'not slow'
+	XLA_FLAGS='$(QUICK_XLA)' $(PYTEST) -m 'not slow'
 
 test-slow: $(VENV)/installed-dev
 	$(PYTEST) -m slow
@@ -47,6 +51,14 @@ lint: $(VENV)/installed-dev
 	$(BIN)/lint-imports
 
 install: $(VENV)/installed
+
+install-dev: $(VENV)/installed-dev
+
+# The slow tests would download the reader's backbone themselves. CI does it during the quick ones.
+download-models: $(VENV)/installed-dev
+	$(BIN)/python -c "from swm_jax.models.zero_shot.constants import BACKBONE; \
+		from huggingface_hub import snapshot_download; \
+		snapshot_download(BACKBONE, allow_patterns=['*.json', 'model*.safetensors'])"
 
 # To upgrade the dependencies, remove .venv, empty constraints.txt, and run
 # `make test test-slow lint constraints`.
