@@ -3,9 +3,11 @@
 import shutil
 import tarfile
 from contextlib import chdir
+from functools import cache
 
 import pytest
 
+from swm_jax.corpus import invented_world
 from swm_jax.interfaces.cli.main import main
 from tests.helpers import ROOT, every_day, write_lines
 
@@ -65,6 +67,8 @@ OUTPUTS = (
     ("reproduce . --out o", "o/study.json", "study.json"),
     *(("reproduce . --out o", f"o/{x}", "") for x in ("report.html", "predictions/ridge.jsonl")),
 )
+# The demo invents the same records each time, which takes far longer than its refusal.
+INVENTORS = {x: cache(getattr(invented_world, x)) for x in ("invent_world", "invent_ordinary_days")}
 
 
 @pytest.fixture(scope="module")
@@ -85,6 +89,8 @@ def samples(tmp_path_factory):
 @pytest.fixture
 def run(swm, samples, server, monkeypatch):
     monkeypatch.chdir(samples)
+    for name, invent in INVENTORS.items():
+        monkeypatch.setattr(f"swm_jax.workflows.demo.{name}", invent)
     shutil.rmtree(samples / "o", ignore_errors=True)
     return lambda command, code=0: swm(*command.replace("URL", server.url).split(), code=code)
 
