@@ -46,7 +46,6 @@ class Prompted(ServerSettings, Baseline):
     title: ClassVar[str] = "{}"  # The default name in tables, where {} is the model's name.
 
     model: str  # The model's name on its server.
-    any_server: bool = False  # Reuse what another server answered for a model of this name.
     think: bool = False
     released: date | None = None
     memory_control: bool = True  # Also ask about each past day without its news.

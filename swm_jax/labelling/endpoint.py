@@ -39,6 +39,7 @@ class EndpointTeacher:
         self.settings = ServerSettings(base_url=base_url, **server)
         self.prompt_version = prompts.JOINT_VERSION if joint else prompts.ITEM_VERSION
         self.server = server_name(base_url)
+        self.any_server = self.settings.any_server or not self.server
         self.tokens: Counter[str] = Counter()
 
     def tasks(self, transition: Transition, wanted: Sequence[int]) -> list[LabelTask]:

@@ -106,7 +106,7 @@ class LabelJob:
         With `overwrite`, the scores that the records already have are replaced. With `any_server`,
         the cached answers of other servers are reused, if they gave their model the same name.
         """
-        self._server = teacher.server, any_server or not teacher.server
+        self._server = teacher.server, any_server or teacher.any_server
         self.records, self.teacher, self.limit, self.overwrite = records, teacher, limit, overwrite
         self.out = as_path(out) if out else _beside(records)
         self.cache = as_path(cache) if cache else self.out.parent / CACHE_NAME

@@ -33,7 +33,6 @@ def label(
     limit: NonNegativeInt | None = None,
     overwrite: bool = False,
     cache: SkipValidation[Location | None] = None,
-    any_server: bool = False,
     **server: Any,
 ) -> Summary | LabelPlan:
     """Has a teacher score the news in a file of records, and writes the labelled records to `out`.
@@ -69,9 +68,7 @@ def label(
     else:
         raise SwmError("Name the teacher with --model or OPENAI_MODEL, or use --local MODEL.")
 
-    job = LabelJob(
-        records, teacher, out, cache=cache, limit=limit, overwrite=overwrite, any_server=any_server
-    )
+    job = LabelJob(records, teacher, out, cache=cache, limit=limit, overwrite=overwrite)
     if dry_run:
         return job.plan()
     summary = job.run()

@@ -22,7 +22,7 @@ PROMPTS_PER_DEVICE = 128  # This many prompts are packed together, to share thei
 
 class LocalTeacher:
     prompt_version = prompts.YES_NO_VERSION
-    server = ""
+    server, any_server = "", True
 
     def __init__(self, model: Location, threshold: float = 0.5) -> None:
         """A probability under `threshold` becomes 0. Otherwise no transition would be null."""

@@ -20,6 +20,7 @@ class Teacher(Protocol):
     name: str
     prompt_version: str
     server: str  # The address that its answers are cached under, or "" if it has no server.
+    any_server: bool  # Whether what other servers answered for a model of this name will do.
 
     @property
     def tokens(self) -> Mapping[str, int]:

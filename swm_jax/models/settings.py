@@ -29,7 +29,6 @@ class ModelSettings(ServerSettings):
 
     cache: SkipValidation[Location | None] = None  # The default is in the user's cache folder.
     released: date | None = None  # The release date of a pretrained model that we have none for.
-    any_server: bool = False  # Reuse what another server answered for a model of this name.
     memory_control: bool = True  # Also ask about each past day without its news, to test memory.
     dry_run: DryRun | None = None  # If given, it counts the requests, and none of them is sent.
 

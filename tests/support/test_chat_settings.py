@@ -17,13 +17,14 @@ from tests.helpers import item, record, write_lines
 DEFAULTS = {
     "max_tokens": None,
     "extra_body": {},
+    "any_server": False,
     "concurrency": 8,
     "requests_per_minute": 0,
     "timeout": 600,
     "retries": 7,
     "max_failures": 50,
 }
-OTHERS = dict(zip(DEFAULTS, (99, {"top_k": 1}, 3, 6000, 45, 0, 4), strict=True))
+OTHERS = dict(zip(DEFAULTS, (99, {"top_k": 1}, True, 3, 6000, 45, 0, 4), strict=True))
 COMMANDS = {
     "label": ["label", "r.jsonl", "--model", "m"],
     "forecast": ["forecast", "r.jsonl", "--models", "llm:m", "--out", "p.jsonl"],
@@ -39,7 +40,7 @@ CALLS = {
         "llm", "r.jsonl", "p.jsonl", settings={"model": "m", **given}
     ),
 }
-RARE = {"--any-server", *(f"--{name}".replace("_", "-") for name in DEFAULTS)} - {"--max-tokens"}
+RARE = {f"--{name}".replace("_", "-") for name in DEFAULTS} - {"--max-tokens"}
 
 
 @pytest.fixture(autouse=True)
@@ -59,6 +60,7 @@ def test_the_commands_and_python_ask_with_the_same_settings(swm, server, monkeyp
 
     monkeypatch.setattr("swm_jax.support.chat_pool.Asker.ask_all", ask_all)
     flags = [f"--{name.replace('_', '-')}={x}".replace("'", '"') for name, x in given.items()]
+    flags = [flag.removesuffix("=True") for flag in flags]
     for command in COMMANDS.values():
         assert "Far enough" in swm(*command, "--base-url", server.url, *flags, code=2)
     for call in CALLS.values():
@@ -79,6 +81,13 @@ def test_a_wrong_setting_is_named_in_python(server, call):
         CALLS[call](base_url=server.url, time_out=5)
 
 
+@pytest.mark.parametrize("command", [*COMMANDS.values(), ["mcp"], ["reproduce", "data"]])
+def test_a_wrong_flag_is_named(swm, server, command):
+    for flag, words in ("--concurrency=0", "concurrency: "), ("--timeout=nan", "timeout: "):
+        assert words in swm(*command, "--base-url", server.url, flag, code=2)
+    assert not server.requests
+
+
 def test_a_teacher_takes_a_policy(server):
     server.script = [error(500)]
     teacher = EndpointTeacher("m", server.url, policy=HttpPolicy(retries=0))
@@ -91,7 +100,7 @@ def test_only_the_help_of_label_lists_the_rarely_needed_flags(swm):
 
     assert listed(swm("label", "--help")) > RARE
     commands = "simulate brief explain forecast serve mcp calibrate backtest ablate baseline"
-    for command in commands.split():
+    for command in (*commands.split(), "reproduce"):
         text = swm(command, "--help", "--retries=1")
         assert listed(text) & {*RARE, "--base-url", "--max-tokens"} == {
             "--base-url",

@@ -9,19 +9,16 @@ import typer
 from typer import Argument, Option
 
 from swm_jax.interfaces.cli import what_if_tables
+from swm_jax.interfaces.cli.flag_groups import with_server_flags
 from swm_jax.interfaces.cli.model_flags import ModelFlags, with_model_flags
 from swm_jax.interfaces.cli.options import (
-    BaseUrl,
-    ExtraBodyJson,
     IncludeFitted,
     MaxNews,
-    MaxTokens,
     ModelsCutoff,
     NewsCutoff,
     day_option,
     parse_overrides,
 )
-from swm_jax.interfaces.cli.server_flags import QUIET_SERVER_FLAGS, with_flags
 from swm_jax.support.errors import Location, SwmError
 
 Model = Annotated[str | None, Option(help="The model for llm and timecap, as its server names it.")]
@@ -64,7 +61,7 @@ def demo(
     print(f"The models and predictions are in {out}. For a page, run: swm serve {out}")
 
 
-@with_flags("server", QUIET_SERVER_FLAGS)
+@with_server_flags()
 def baseline(
     context: typer.Context,
     server: dict[str, Any],
@@ -102,9 +99,8 @@ def baseline(
     from swm_jax.support.cache import CACHE_NAME
 
     settings = _given(backbone=backbone, model=model, think=think, released=released, seed=seed)
-    settings |= {key: x for key, x in server.items() if x != QUIET_SERVER_FLAGS[key].default}
     offered = _given(cache=out.with_name(CACHE_NAME), model=os.environ.get("OPENAI_MODEL"))
-    method = make_baseline(name, settings | parse_overrides(context.args), **offered)
+    method = make_baseline(name, server | settings | parse_overrides(context.args), **offered)
     policy = NewsPolicy(news_cutoff, max_news, seed)
     rows, unreadable = run_baseline(method, [records], out, train or (), valid or (), policy)
     print(f"Prediction rows written to {out}: {rows}.")
@@ -208,8 +204,10 @@ def report(
     print(f"Written: {', '.join(map(str, paths))}.")
 
 
+@with_server_flags()
 def reproduce(
     context: typer.Context,
+    server: dict[str, Any],
     data: Annotated[
         Path,
         Argument(
@@ -234,11 +232,8 @@ def reproduce(
         ),
     ] = None,
     model: Model = None,
-    base_url: BaseUrl = None,
     think: Think = False,
     released: Released = None,
-    max_tokens: MaxTokens = None,
-    extra_body: ExtraBodyJson = None,
     dry_run: Annotated[
         bool, Option("--dry-run", help="List each step's hours and disk, and fetch no weights.")
     ] = False,
@@ -255,15 +250,14 @@ def reproduce(
     Example: swm reproduce data/swm-bench --preset paper --dry-run
     """
     overrides = parse_overrides(context.args)
-    if (base_url or think or released or max_tokens or extra_body) and not model:
+    if (server or think or released) and not model:
         raise SwmError("Name the server's model too.", field="--model")
     if dry_run and prefetch:
         raise SwmError("Give either --dry-run or --prefetch, because only one of them downloads.")
     from swm_jax.workflows import reproduce as workflow
     from swm_jax.workflows.study.schedule import StudyRequest
 
-    server = _given(model=model, base_url=base_url, think=think, released=released)
-    server |= _given(max_tokens=max_tokens, extra_body=extra_body)
+    server |= _given(model=model, think=think, released=released)
     out = out or Path("runs", f"reproduce-{preset}")
     request = StudyRequest.of(data, out, preset, skip or (), method or (), server, overrides)
     if dry_run or prefetch:

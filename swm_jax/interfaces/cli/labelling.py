@@ -7,15 +7,15 @@ import typer
 from typer import Argument, Option
 
 from swm_jax.interfaces.cli import costs
+from swm_jax.interfaces.cli.flag_groups import with_server_flags
 from swm_jax.interfaces.cli.options import AsJson, DryRunFlag, InputPrice, OutputPrice, print_json
-from swm_jax.interfaces.cli.server_flags import SERVER_FLAGS, with_flags
 from swm_jax.support.tables import Table, number
 
 if TYPE_CHECKING:
     from swm_jax.labelling.job import Summary
 
 
-@with_flags("server", SERVER_FLAGS)
+@with_server_flags(list_all=True)
 def label(
     context: typer.Context,
     server: dict[str, Any],

@@ -5,7 +5,7 @@ import inspect
 import io
 from collections.abc import Callable
 from contextlib import redirect_stdout
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from swm_jax.interfaces.cli.costs import check_prices, print_requests
+from swm_jax.interfaces.cli.flag_groups import Command, with_flags, with_server_flags
 from swm_jax.interfaces.cli.options import DryRunFlag, InputPrice, OutputPrice, day_option
-from swm_jax.interfaces.cli.server_flags import QUIET_SERVER_FLAGS, Command, ServerFlags, with_flags
 from swm_jax.support.errors import SwmError
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ _CONTROL = "Also ask an llm: model about each past day without its news, to test
 
 
 @dataclass
-class ModelFlags(ServerFlags):
+class ModelFlags:
     models: Annotated[str | None, Option(metavar="MODEL", help=_BOTH)] = None
     world_model: Annotated[str | None, Option(metavar="MODEL", help=_ONE.format("world model"))] = (
         None
@@ -58,6 +58,7 @@ class ModelFlags(ServerFlags):
         day_option("The release date of a backbone or llm: model whose date is not known."),
     ] = None
     memory_control: Annotated[bool, Option(help=_CONTROL)] = True
+    server: dict[str, Any] = field(default_factory=dict)  # These are fields of `ServerSettings`.
     dry_run: DryRunFlag = False
     input_price: InputPrice = None
     output_price: OutputPrice = None
@@ -73,9 +74,13 @@ class ModelFlags(ServerFlags):
     def settings(self) -> "ModelSettings":
         from swm_jax.models.settings import DryRun, ModelSettings
 
-        values = {name: getattr(self, name) for name in ModelSettings.model_fields}
-        values["dry_run"] = DryRun() if self.dry_run else None
-        return ModelSettings(**values)
+        return ModelSettings(
+            cache=self.cache,
+            released=self.released,
+            memory_control=self.memory_control,
+            dry_run=DryRun() if self.dry_run else None,
+            **self.server,
+        )
 
     def load(self, calibration: str | None = None) -> "SocialWorldModel":
         from swm_jax.analyst.social_world_model import SocialWorldModel
@@ -85,13 +90,13 @@ class ModelFlags(ServerFlags):
 
 def with_model_flags(*left_out: str) -> Callable[[Command], Command]:
     """Replaces a command's `flags` parameter with an option for each field of `ModelFlags`."""
-    shared = {**inspect.signature(ModelFlags).parameters, **QUIET_SERVER_FLAGS}
+    shared = [
+        p for p in inspect.signature(ModelFlags).parameters.values() if p.name not in left_out
+    ]
 
     def decorate(command: Command) -> Command:
-        @with_flags("flags", {name: flag for name, flag in shared.items() if name not in left_out})
         @functools.wraps(command)
-        def run(**values: Any) -> None:
-            flags = ModelFlags(**values.pop("flags"))
+        def run(flags: ModelFlags, **values: Any) -> None:
             prices = flags.input_price, flags.output_price
             check_prices(*prices)
             if not flags.dry_run:
@@ -99,7 +104,7 @@ def with_model_flags(*left_out: str) -> Callable[[Command], Command]:
             counted = _rehearse(command, flags, values)
             print_requests(len(counted.requests), len(counted.cached), counted.tokens, prices)
 
-        return run
+        return with_server_flags()(with_flags(run, "flags", shared, ModelFlags))
 
     return decorate
 

@@ -56,18 +56,6 @@ Seed = Annotated[int, Option(help="The seed for random sampling.")]
 DryRunFlag = Annotated[
     bool, Option("--dry-run", help="Print the requests, tokens and cost, and send nothing.")
 ]
-BaseUrl = Annotated[str | None, Option(help="The chat server, such as http://127.0.0.1:8000/v1.")]
-MaxTokens = Annotated[
-    int | None,
-    Option(min=1, help="The most tokens in a server's reply. Raise it for a model that thinks."),
-]
-ExtraBodyJson = Annotated[
-    str | None,
-    Option(
-        metavar="JSON",
-        help="""Fields to add to every request to the chat server, such as '{"top_k": 1}'.""",
-    ),
-]
 CalibrationFile = Annotated[
     str | None, Option("--calibration", metavar="FILE", help="A file that `swm calibrate` wrote.")
 ]
