@@ -133,6 +133,8 @@ def test_it_mixes_with_a_trained_model(swm, server, world_model, attributor):
 )
 def test_a_dry_run_counts_what_the_command_then_sends(llm, server, past_days, tmp_path, command):
     out = tmp_path / "new" / "out"
+    if command in ("forecast", "ablate"):  # The other two need many days to fit a calibration.
+        past_days = write_lines(tmp_path / "some", *read_lines(past_days)[::10])
     args = {
         "explain": [past_days, "--market", "m0", "--day", "2026-01-05"],
         "simulate": [*MARKET, "--news", "Good", "--news", "Bad"],

@@ -138,12 +138,12 @@ def test_content_in_pieces_is_read_without_its_thinking(server):
 
 
 def test_retry_after_holds_back_other_requests_too(server):
-    server.script = [error(429, {"Retry-After": "1"})]
+    server.script = [error(429, {"Retry-After": "0.4"})]
     chat = client(server, retries=0)
     with pytest.raises(Failure):
         chat.complete(REQUEST)
     chat.complete(REQUEST)
-    assert server.requests[1].time - server.requests[0].time >= 1
+    assert server.requests[1].time - server.requests[0].time >= 0.4
 
 
 @pytest.mark.parametrize(
@@ -189,10 +189,10 @@ def test_an_endless_reply_is_refused(server):
 
 
 def test_retry_after_is_honoured(server):
-    server.script = [error(429, {"Retry-After": "2"}, code="rate_limit_exceeded")]
+    server.script = [error(429, {"Retry-After": "0.4"}, code="rate_limit_exceeded")]
     client(server).complete(REQUEST)
     first, second = server.requests
-    assert second.time - first.time >= 2
+    assert second.time - first.time >= 0.4
 
 
 def test_each_spelling_of_retry_after():
