@@ -198,7 +198,8 @@ def read_calibration(file: Location) -> Calibration | FittedDynamics:
         )
     is_whole = content["kind"] == KIND
     known = FORMAT_VERSION if is_whole else fitted.FORMAT_VERSION
-    check_version(content.get("format_version"), known, path)
+    if content.get("format_version") != 1:  # Dynamics of the first version still open.
+        check_version(content.get("format_version"), known, path)
     with located(file):
         return (Calibration if is_whole else FittedDynamics).model_validate(content)
 

@@ -45,7 +45,7 @@ def features(windows: np.ndarray, days: np.ndarray) -> np.ndarray:
         known.mean(axis=1),
         2 * (abs(np.diff(windows)) < TICK / 2).mean(axis=1),
         *(np.log(TICK + volatility(windows, n)) / 2 + 2.5 for n in (1, 3, 7, WINDOW - 1)),
-        *(np.arcsinh(5 * np.nan_to_num(change)) / 2 for change in since),
+        *np.arcsinh(5 * np.nan_to_num(since)) / 2,
     ]
     return np.column_stack(columns)
 

@@ -5,12 +5,12 @@ Axes: N states, W prices in a window, E networks, K fitted levels, H anchor hori
 
 from collections.abc import Sequence
 from datetime import date
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 from scipy.special import ndtri
 
 from swm_jax.method.ranges import MAX_HORIZON
@@ -23,7 +23,7 @@ from swm_jax.support.files import atomic, check_output, json_kind
 if TYPE_CHECKING:
     import pandas as pd
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # Version 1 has no `settling`.
 DYNAMICS = json_kind("fitted dynamics", "kind", "corrections")
 LEVELS = np.array([0.005, 0.025, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.975, 0.995])
 HORIZONS = (1, 3, 7, 14, MAX_HORIZON)  # The correction is measured at these, and interpolated.
@@ -45,6 +45,8 @@ class FittedDynamics(BaseModel):
     layers: list[Matrices]  # Each is [E, inputs + 1, outputs], and its last row is the bias.
     # The first is for prices near 0 or 1, which would otherwise hide errors in the rest. [2, H, K]
     corrections: Matrices
+    # The least chance, for each day ahead, that a market has settled at 0 or 1.
+    settling: float = Field(0, ge=0, le=1, exclude_if=lambda chance: not chance)
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
@@ -83,10 +85,11 @@ class FittedDynamics(BaseModel):
         changes *= np.sqrt(np.maximum(days / MAX_HORIZON, 1))[:, None]
         # The ends of the price's range stand in for the levels beyond those that were fitted.
         known = np.hstack([-price, changes.clip(-price, 1 - price), 1 - price])
-        changes = known @ _interpolation(ndtri(levels), [-6, *ndtri(LEVELS), 6]).T
+        changes = known @ _between_levels(tuple(levels))
         # Many days are exactly flat, so an end that is under half a tick away is the last price.
         tick = ticks(windows)
-        return np.maximum.accumulate(price + tick * (changes / tick).round(), axis=1).clip(0, 1)
+        found = np.maximum.accumulate(price + tick * (changes / tick).round(), axis=1).clip(0, 1)
+        return with_payouts(found, np.array(levels), price, self.settling * days[:, None])
 
     def _fitted(self, windows: np.ndarray, days: np.ndarray) -> np.ndarray:
         *layers, corrections = self._arrays
@@ -116,9 +119,26 @@ def network_quantiles(layers: Sequence[Any], x: Any, price: Any, xp: Any = np) -
     return xp.clip(price[..., None] + moved - start, 0, 1)
 
 
+def with_payouts(quantiles: np.ndarray, levels: np.ndarray, price: Any, chance: Any) -> np.ndarray:
+    """Moves so much of the chance from the tails to 0 and 1, in the shares that the price gives.
+
+    Prices seldom show that a deadline is near, so any market may be about to settle. The
+    quantiles in between stay as they are. [N, levels], [levels], [N, 1], [N, 1] -> [N, levels]
+    """
+    chance = np.minimum(chance, 1)
+    pays_no, pays_yes = levels < chance * (1 - price), 1 - levels < chance * price
+    return np.where(pays_no, 0, np.where(pays_yes, 1, quantiles))
+
+
 def spread(quantiles: np.ndarray) -> np.ndarray:
     """Returns the unit of a correction, which is about the 80% interval's width. [N, 1]"""
     return TICK + quantiles[:, _MIDDLE + 2, None] - quantiles[:, _MIDDLE - 2, None]
+
+
+@lru_cache(maxsize=16)
+def _between_levels(levels: tuple[float, ...]) -> np.ndarray:
+    """Returns the weights of 0, the fitted quantiles and 1 in each level. [K + 2, levels]"""
+    return _interpolation(ndtri(levels), [-6, *ndtri(LEVELS), 6]).T
 
 
 def _interpolation(at: Any, knots: Any) -> np.ndarray:

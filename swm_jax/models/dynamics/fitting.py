@@ -24,13 +24,19 @@ from swm_jax.models.dynamics.features import features, is_central, ticks, volati
 from swm_jax.models.dynamics.fitted import HORIZONS, LEVELS, FittedDynamics, network_quantiles
 from swm_jax.models.dynamics.plain import plain_quantile
 from swm_jax.support.progress import tracked
+from swm_jax.support.times import DAY
 
 NETWORKS, WIDTHS = 4, (32, 32)
 BATCH, STEPS_IN_A_ROUND, ROUNDS = 512, 200, 15
 PASSES = 20  # A small corpus takes fewer rounds, so that it sees each state about this often.
-LEARNING_RATE, WEIGHT_DECAY = 1e-2, 0.03
+LEARNING_RATE, WEIGHT_DECAY = 1e-2, 0.3
+HALF_LIFE = 180 * DAY  # Markets change, so a state that is this much older is drawn half as often.
 SHORTENED = 0.1  # This share of the histories is cut short, as a young or a typed market's is.
 LEAST_ERRORS = 50  # A correction rests on at least this many errors.
+# The daily chance that a market settles. It is not fitted, because markets end in crowds, such as
+# on an election's day, and a corpus holds too few of those. This one is about Polymarket's rate for
+# undecided markets before November 2025.
+SETTLING = 0.0021
 
 
 def fit_dynamics(past: Outcomes, last_day: date, seed: int = 0) -> FittedDynamics:
@@ -63,6 +69,7 @@ def fit_dynamics(past: Outcomes, last_day: date, seed: int = 0) -> FittedDynamic
         held_out=held_out,
         layers=[layer.round(5).tolist() for layer in layers],
         corrections=corrections.round(5).tolist(),
+        settling=SETTLING,
     )
 
 
@@ -99,11 +106,15 @@ def _trained(past: Outcomes, folds: np.ndarray, rng: np.random.Generator) -> lis
 def _batches(past: Outcomes, folds: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
     """Draws a round's states, each with one horizon. Short horizons are drawn more often."""
     count = STEPS_IN_A_ROUND * BATCH
-    rows = rng.integers(len(folds), size=count)
+    recency = 0.5 ** ((past.times.max() - past.times) / HALF_LIFE)
+    rows = rng.choice(len(folds), count, p=recency / recency.sum())
     days = np.exp(rng.uniform(0, np.log(MAX_HORIZON + 1), count)).astype(int)
     windows, true = past.windows[rows], past.later[rows, days - 1]
     cut = rng.integers(WINDOW, size=count) * (rng.random(count) < SHORTENED)
     windows[np.arange(WINDOW) < cut[:, None]] = np.nan
+    # Half are seen from the side of No. High prices are rare, and would learn a drift from a few.
+    mirrored = rng.random(count) < 0.5
+    windows[mirrored], true[mirrored] = 1 - windows[mirrored], 1 - true[mirrored]
     price = windows[:, -1]
     # Without this, the large moves of long horizons and central prices would drown all others.
     size = np.sqrt(days * (0.01 + price * (1 - price)))
@@ -123,6 +134,7 @@ def _scores(
     quantiles: np.ndarray, windows: np.ndarray, true: np.ndarray, days: int
 ) -> dict[str, float]:
     ends = (0.05, 0.95)
+    quantiles = fitted.with_payouts(quantiles, LEVELS, windows[:, -1:], SETTLING * days)
     lower, upper = quantiles[:, np.isin(LEVELS, ends)].T
     low, high = (plain_quantile(windows[:, -1], volatility(windows), days, end) for end in ends)
     return {
