@@ -1,3 +1,4 @@
+import functools
 import gc
 import logging
 import os
@@ -11,6 +12,7 @@ import httpx2
 import huggingface_hub.constants
 import hypothesis
 import pytest
+import typer.main
 from huggingface_hub.errors import LocalEntryNotFoundError
 
 # `pytest tests/test_fuzz.py --hypothesis-profile=long` searches further, and anew each time.
@@ -30,6 +32,9 @@ gc.set_threshold(100_000)
 # Many containers turn bytecode files off. Each command that a test starts would then compile anew.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
+
+# Typer would build all of the commands anew for each of the thousands that the tests run.
+typer.main.get_command = functools.cache(typer.main.get_command)
 
 # Runs, workers and the commands that tests start all share their compiled programs. JAX's key for
 # a program covers its own version, the compiler's settings and the processor.
@@ -78,6 +83,7 @@ def pytest_runtest_setup(item):
 
 def pytest_collection_finish():
     gc.freeze()  # What has been imported stays to the end.
+    sys.dont_write_bytecode = True  # Tests of a full disk would leave cut-off files for later runs.
 
 
 @pytest.fixture(autouse=True)

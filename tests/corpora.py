@@ -26,7 +26,7 @@ def news(title, t, description=None):
 
 
 def fill(path, prices=None, items=(), question=QUESTION, market="m1", **fields):
-    with open_corpus(path, create=True) as corpus:
+    with open_corpus(path, create=True) as corpus, corpus.transaction():
         if prices:
             corpus.add_market(Market(market, market, question, **fields))
             corpus.add_prices(market, prices)
@@ -75,7 +75,7 @@ def town(path, others=12):
     markets[Market("june", "bridge", "Will the bridge open by June 30?")] = 0.4
     markets[Market("over", "over", "Will Ada be mayor first?", closed_at=TODAY - 60)] = 0.5
     markets |= {Market(f"x{i}", f"x{i}", f"Snow on hill {i}?"): 0.2 for i in range(others)}
-    with open_corpus(path, create=True) as corpus:
+    with open_corpus(path, create=True) as corpus, corpus.transaction():
         for market, price in markets.items():
             corpus.add_market(market)
             corpus.add_prices(market.market_id, daily([price] * 20))

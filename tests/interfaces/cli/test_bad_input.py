@@ -146,10 +146,9 @@ def test_a_folder_that_cannot_be_written(swm, line, tmp_path, name):
 
 
 @pytest.mark.parametrize("name", WRITERS)
-def test_a_disk_that_fills(swm, line, tmp_path, monkeypatch, name):
+def test_a_disk_that_fills(swm, line, tmp_path, name):
     command, limits = line(WRITERS[name]), resource.getrlimit(resource.RLIMIT_FSIZE)
-    # Or bytecode and the tests' own compiled programs would be cut short too, for every later run.
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    # Or the tests' own cache of compiled programs would be cut short too.
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 1e9)
     resource.setrlimit(resource.RLIMIT_FSIZE, (100, limits[1]))
     try:
