@@ -16,13 +16,12 @@ import typer
 from scipy import optimize, special
 
 from swm_jax.interfaces.cli.runner import run
-from swm_jax.method.forecast import log_odds
 from swm_jax.method.posterior import posterior
 from swm_jax.models.settings import ModelSettings
 from swm_jax.models.zero_shot import classifier, constants, screen
 from swm_jax.models.zero_shot.cases import InventedCase, training_cases
 from swm_jax.models.zero_shot.model import ZeroShot, for_a_second_look
-from swm_jax.models.zero_shot.verdicts import LEVEL, Sizes, Verdict
+from swm_jax.models.zero_shot.verdicts import Sizes, Verdict
 from swm_jax.support.files import sha256, write_json
 from swm_jax.support.times import day_of
 from zero_shot.days import Caused, Day, caused_days, fitted_files, labelled_days
@@ -55,29 +54,21 @@ def typed_sizes(cases: Sequence[InventedCase]) -> Sizes:
     sure = np.eye(len(Verdict))[[case.verdict for case in moving]]
 
     def prices(x: Sequence[float]) -> np.ndarray:
-        return before + Sizes(x[0], x[1], 1, 0).effect(sure, before)
+        return before + Sizes(x[0], x[1], 1).effect(sure, before)
 
     step, room = _best(lambda x: abs(prices(x) - after), 1, 0)
-    deviation = np.std(log_odds(after) - log_odds(prices([step, room])))
-    return Sizes(step, room, 1, round(deviation, 3))
+    return Sizes(step, room, 1)
 
 
 def real_sizes(days: Caused, model: ZeroShot) -> Sizes:
-    """Fits the sizes by absolute error, and then the deviation at which the ranges hold."""
+    """Fits the sizes by absolute error."""
     chances = np.concatenate(model.verdicts(days.queries))
     change = days.after - days.before
 
     def errors(x: Sequence[float]) -> np.ndarray:
-        return abs(Sizes(x[0], x[1], x[2], 0).effect(chances, days.before) - change)
+        return abs(Sizes(*x).effect(chances, days.before) - change)
 
-    step, room, reach = _best(errors, 0.4, 0.1, 0.2)
-
-    def excess(deviation: float) -> float:
-        sizes = Sizes(step, room, reach, deviation)
-        lower, upper = np.transpose([*map(sizes.range, chances, days.before)])
-        return np.mean((lower <= days.after) & (days.after <= upper)) - LEVEL
-
-    return Sizes(step, room, reach, round(optimize.bisect(excess, 0.01, 5, xtol=1e-3), 3))
+    return Sizes(*_best(errors, 0.4, 0.1, 0.2))
 
 
 def real_weights(days: Sequence[Day], model: ZeroShot) -> dict[str, dict[str, float]]:

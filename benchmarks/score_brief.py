@@ -35,22 +35,22 @@ app = typer.Typer(
 
 
 @app.command()
-def explanations(records: Path) -> None:
-    """Counts the large moves that are called unexplained, by the teacher's best score."""
+def explanations(records: list[Path]) -> None:
+    """Counts the large moves that are explained, by the teacher's best score."""
     swm, counts = SocialWorldModel.load(), Counter[tuple[str, bool]]()
-    days = list(filter(is_large, read_transitions(records)))
+    days = [day for file in records for day in read_transitions(file) if is_large(day)]
     forecasts = swm.forecast_alone((day.query for day in days), NewsPolicy())
     for day, forecast in zip(days, forecasts, strict=True):
         best = max(day.scores or [0])
         group = "0.5 or more" if best >= 0.5 else "Under 0.5" if best else "0"
-        explained = explain(day, forecast, swm.abouts["attributor"]).explained
+        explained = explain(day, forecast).explained
         counts.update((name, explained) for name in (group, "Any"))
     rows = [
-        {"The teacher's best score": name, "Large moves": n, "Unexplained": counts[name, False] / n}
+        {"The teacher's best score": name, "Large moves": n, "Explained": counts[name, True] / n}
         for name in ("0.5 or more", "Under 0.5", "0", "Any")
         if (n := counts[name, False] + counts[name, True])
     ]
-    print(Table("", rows, formats={"Unexplained": ".1%"}).to_markdown())
+    print(Table("", rows, formats={"Explained": ".1%"}).to_markdown())
 
 
 @app.command()

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import typer
-from scipy import stats
+from scipy import special, stats
 
 from swm_jax import NewsPolicy, SocialWorldModel, State, Transition, read_transitions
 from swm_jax.evaluation.comparison import Method
@@ -23,15 +23,14 @@ from swm_jax.inference.predictions import PRIOR_METHOD, prediction_row
 from swm_jax.interfaces.cli.runner import run
 from swm_jax.interfaces.cli.score_tables import print_scores
 from swm_jax.method.candidates import Cutoff
-from swm_jax.method.forecast import log_odds, moved
 from swm_jax.method.metrics import interval_score
+from swm_jax.method.quantiles import log_odds
 from swm_jax.models.settings import ModelSettings
 from swm_jax.models.zero_shot.cases import InventedCase, read_cases
 from swm_jax.models.zero_shot.model import ZeroShot
-from swm_jax.models.zero_shot.verdicts import LEVEL
 from zero_shot.days import Caused, caused_days, fitted_files, labelled_days
 
-ORDINARY_DAYS = 2000
+ORDINARY_DAYS, LEVEL = 2000, 0.8
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -52,9 +51,9 @@ def score(
         print_what_ifs(name, swm, some)
     if data:
         fitted = caused_days(labelled_days(fitted_files(data)))
-        print_caused("Train and valid", model, fitted, fitted)
+        print_caused("Train and valid", swm, fitted, fitted)
     if data and test:
-        print_caused("Test", model, caused_days(labelled_days([data / "test.jsonl"])), fitted)
+        print_caused("Test", swm, caused_days(labelled_days([data / "test.jsonl"])), fitted)
         days = list(read_transitions(data / "test.jsonl"))
         print_forecasts("The nowcast", swm, days, "target")
         print_forecasts("Shuffled news", swm, shuffle_news(days), "target")
@@ -85,15 +84,19 @@ def print_what_ifs(title: str, swm: SocialWorldModel, cases: Sequence[InventedCa
         print(f"  {name}: {hits.sum()} of {len(hits)}", flush=True)
 
 
-def print_caused(title: str, model: ZeroShot, days: Caused, fitted: Caused) -> None:
+def print_caused(title: str, swm: SocialWorldModel, days: Caused, fitted: Caused) -> None:
     """The rule that reads no text is a + b × price, and its range has one width in log-odds."""
     change, usual = days.after - days.before, fitted.after - fitted.before
     line = np.polyfit(fitted.before, usual, 1)
-    effects = np.concatenate(model.effects(days.queries)), np.polyval(line, days.before)
+    items = [
+        swm.fits.with_dynamics(*x).news[0]
+        for x in zip(days.queries, swm.suppose(days.queries), strict=True)
+    ]
+    effects = np.array([x.effect for x in items]), np.polyval(line, days.before)
     width = np.quantile(abs(log_odds(fitted.after) - log_odds(fitted.before)), LEVEL)
     ranges = (
-        np.concatenate([*map(model.ranges, days.queries)]),
-        moved(days.before[:, None], np.array([-width, width])),
+        np.array([x.range for x in items]),
+        special.expit(log_odds(days.before[:, None]) + np.array([-width, width])),
     )
     bootstrap, ones, rose = Bootstrap(change, days.events), np.ones(len(change)), change > 0
     print(f"{title}: {len(change)} days with a cause")

@@ -27,4 +27,4 @@ def launch(command: str) -> None:
 def benchmark(script: str) -> None:
     """Becomes the program of the same name in benchmarks/."""
     path = Path(script).resolve().parents[1] / "benchmarks" / Path(script).name
-    os.execv(sys.executable, [sys.executable, path, *sys.argv[1:]])
+    os.execv(sys.executable, [sys.executable, str(path), *sys.argv[1:]])

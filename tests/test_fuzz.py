@@ -257,15 +257,15 @@ SCENARIOS_IN_YAML = b"markets:\n- question: Q\n  prices: 0.4\nscenarios:\n  a: x
 
 
 def test_scenarios(saved):
-    (market,) = read_scenarios(saved(json.dumps(SCENARIOS).encode()))
-    assert (market.length, market.timelines) == (2, {"a": {1: ("First",)}, "b": {1: ("Other",)}})
-    (market,) = read_scenarios(saved(SCENARIOS_IN_YAML))
-    assert (market.length, market.timelines) == (1, {"a": {1: ("x",)}})
+    ((_, plan),) = read_scenarios(saved(json.dumps(SCENARIOS).encode()))
+    assert (plan.length, dict(plan.timelines)) == (2, {"a": {1: ("First",)}, "b": {1: ("Other",)}})
+    ((_, plan),) = read_scenarios(saved(SCENARIOS_IN_YAML))
+    assert (plan.length, dict(plan.timelines)) == (1, {"a": {1: ("x",)}})
 
     @given(damaged(SCENARIOS) | spliced(SCENARIOS_IN_YAML))
     def check(data):
         markets = accepted(lambda: read_scenarios(saved(data))) or []
-        assert all(1 <= market.length <= 60 for market in markets)
+        assert all(1 <= plan.length <= 60 for _, plan in markets)
 
     check()
 

@@ -1,13 +1,15 @@
 """Which news lies behind a past move, if any does."""
 
+import re
 from dataclasses import dataclass, replace
 from datetime import date
 from typing import TYPE_CHECKING
 
+import numpy as np
+
+from swm_jax.inference.weighing import with_scores
 from swm_jax.method.forecast import Forecast, WeighedItem, news_frame
-from swm_jax.method.mixture import with_scores
-from swm_jax.method.protocols import About
-from swm_jax.method.types import Transition
+from swm_jax.method.types import NewsItem, Transition
 from swm_jax.support.errors import SwmError
 from swm_jax.support.times import day_of
 
@@ -15,7 +17,18 @@ if TYPE_CHECKING:
     import pandas as pd
 
 MIN_MOVE = 0.005  # A smaller move, under half of a usual tick, needs no explanation.
-MIN_SHARE = 0.25  # An effect fits a move only if it is at least this share of it.
+FITS = 2  # An item fits a move that it makes this many times likelier than no news does.
+# The dynamics know all days, and most large moves among those had a cause. So the moves with no
+# news are taken to be this much of theirs, which was chosen on the training and validation days.
+QUIET = 1 / 3
+
+_VENUE = r"polymarket|kalshi|predictit|(prediction|betting)[ -]market|bettors|book(maker|ie)s"
+_CHANCE = r"odds|chance|probabilit|favou?r|front-?runner|\d ?(%|percent|cents)|\b(bets?|sees?)\b"
+_MOVE = r"rise|rose|jump|surg|soar|spik|climb|hit|top|fall|fell|drop|plung|slip|sink|shorten"
+_ODDS_REPORT = re.compile(
+    rf"(?is)(?=.*({_VENUE}))(?=.*({_CHANCE}))|(?!.*(against the|at) odds).*\bodds\b.*\b({_MOVE})"
+)
+_GIVES_A_REASON = re.compile(r"(?i)\b(after|following|amid|because|sending|pushing|lifting)\b")
 
 
 @dataclass(frozen=True)
@@ -27,8 +40,8 @@ class Explanation:
     move: float
     explained: bool
     verdict: str
-    null_weight: float
-    news: list[WeighedItem]  # The heaviest item comes first.
+    null_weight: float  # This and the items' weights allow for the move.
+    news: list[WeighedItem]  # The likeliest cause comes first.
     notes: tuple[str, ...]
 
     def to_frame(self) -> "pd.DataFrame":
@@ -37,31 +50,37 @@ class Explanation:
         return frame.assign(fits=[bool(item.fits) for item in self.news] + [False])
 
 
-def explain(transition: Transition, forecast: Forecast, attributor: About) -> Explanation:
-    """The forecast was made without the move, which only decides whose effect fits."""
-    move, null = transition.delta, forecast.null_weight or 0.0
-    if move is None:
+def explain(transition: Transition, forecast: Forecast) -> Explanation:
+    """Updates the weights by Bayes' rule. The forecast was made without the move."""
+    move, mixture = transition.delta, forecast.mixture
+    if move is None or mixture is None:
         raise SwmError(
             f"There is no price for {day_of(transition.t)} yet, so no move. Name an earlier day.",
             field="day",
         )
-    moved = abs(move) > MIN_MOVE - 1e-9
+    items, ratios = with_scores(forecast.shown_news, transition), np.ones(len(forecast.news))
+    if moved := abs(move) > MIN_MOVE - 1e-9:
+        quiet = mixture.price + QUIET * (mixture.usual - mixture.price)
+        ratios = replace(mixture, usual=quiet).likelihoods(move, len(items))
+    reports = [reports_the_odds(transition.news[item.news_idx]) for item in items]
+    ratios[reports] = 0
+    # The last odds are never 0, or nothing would be left if all items only reported the odds.
+    odds = np.append(ratios * [item.weight for item in items], forecast.null_weight or 1e-12)
+    *weights, null = (odds / odds.sum()).tolist()
     news = [
         replace(
             item,
             title=item.title or transition.news[item.news_idx].article,
-            fits=moved and _fits(item, forecast.before_price, move),
+            weight=weight,
+            prior=item.weight,
+            fits=bool(ratio >= FITS),
         )
-        for item in with_scores(forecast.shown_news, transition)
+        for item, weight, ratio in zip(items, weights, ratios, strict=True)
     ]
     news.sort(key=lambda item: (-item.weight, item.title))
     fitting = sum(item.weight for item in news if item.fits)
     others = sum(item.weight for item in news if item.effect is not None and not item.fits)
-    # Weights for all days favour no news, which seldom brings a move far above the usual one.
-    usual = transition.query.state.usual_move
-    rarity = usual / max(abs(move), usual) if attributor.ordinary_days else 1
-    explained = fitting > max(null * rarity, others)
-    if explained:
+    if explained := fitting > max(null, others):
         best = next(item for item in news if item.fits)
         verdict = f"News that fits the move has a weight of {fitting:.0%}, led by: {best.title}"
     elif not moved:
@@ -72,9 +91,10 @@ def explain(transition: Transition, forecast: Forecast, attributor: About) -> Ex
         verdict = f"Nothing explains this move: the weight on no news is {null:.0%}."
     else:
         verdict = (
-            "Nothing explains this move: news seems to matter, but the items whose effect has its "
-            f"sign and at least {MIN_SHARE:.0%} of its size weigh only {fitting:.0%}."
+            "Nothing explains this move: news seems to matter, but the items whose effect is like "
+            f"the move weigh only {fitting:.0%}."
         )
+    no_cause = f"Items that only report a market's odds, and so are no cause: {sum(reports)}."
     return Explanation(
         transition.market_id,
         transition.question,
@@ -85,13 +105,11 @@ def explain(transition: Transition, forecast: Forecast, attributor: About) -> Ex
         verdict,
         null,
         news,
-        forecast.notes,
+        forecast.notes + (no_cause,) * any(reports),
     )
 
 
-def _fits(item: WeighedItem, price: float, move: float) -> bool:
-    """Where a model knows an effect's size only as a range, the range must reach far enough."""
-    if item.effect is None or item.effect / move <= 0:
-        return False
-    changes = [item.effect, *(end - price for end in item.range or ())]
-    return max(change / move for change in changes) >= MIN_SHARE
+def reports_the_odds(item: NewsItem) -> bool:
+    """Such a headline follows the move. The wording is read in English only."""
+    headline = item.title or item.article
+    return bool(_ODDS_REPORT.match(headline[:300])) and not _GIVES_A_REASON.search(headline)

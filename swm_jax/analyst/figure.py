@@ -13,7 +13,7 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from swm_jax.analyst.across import Impact
+from swm_jax.analyst.what_ifs import Impact
 from swm_jax.reporting.charts import BLUE, GREEN, GREY, ORANGE, STYLE, data_url, styled
 from swm_jax.support.errors import Location, SwmError
 from swm_jax.support.files import OutputKind, as_path, atomic, check_output
@@ -71,6 +71,8 @@ def _figure(impacts: Sequence[Impact]) -> Figure:
         axes.plot(days, [price.p for price in state.history], ".-", color="black", markersize=2)
         for impact in (x for x in ranked if x.state == state):
             lines[impact.name] = _draw_path(axes, days[-1], impact, colours[impact.name])
+            if (last := impact.path[-1].outlook) and last.due:
+                axes.set_xlabel(f"Due to resolve on {last.due}")
         axes.set_title(textwrap.fill(plain(state.question), 38, max_lines=2, placeholder="…"))
         axes.yaxis.set_major_formatter(PercentFormatter(1))
         axes.xaxis.set_major_locator(ticks := AutoDateLocator(minticks=2, maxticks=6))
@@ -90,7 +92,7 @@ def _draw_path(axes: Any, start: float, impact: Impact, colour: str) -> Any:
             axes.fill_between(days, lower, upper, color=colour, alpha=0.13, linewidth=0)
     for day in (day for day, step in zip(days, impact.path, strict=False) if step.news):
         axes.axvline(day + 0.5, color=colour, linewidth=0.7, linestyle=":")
-    axes.plot(days, [price, *(step.price for step in impact.no_news)], "--", color=GREY)
+    axes.plot(days, [price, *(step.likely_price for step in impact.no_news)], "--", color=GREY)
     return axes.plot(days, [price, *(step.likely_price for step in impact.path)], color=colour)[0]
 
 

@@ -1,15 +1,14 @@
-"""A scenario file: markets, and named timelines of hypothetical news."""
+"""What a what-if asks: headlines or named timelines of them, from Python or a scenario file."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import replace
-from typing import Annotated, Any
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from swm_jax.analyst.pasted import Prices, with_pasted_day
+from swm_jax.corpus.events import Group
 from swm_jax.method.forecast import NO_NEWS
-from swm_jax.method.simulations import Headline, Scenarios, Timeline
 from swm_jax.method.types import Known, Query, State, news_items
 from swm_jax.support.documents import read_document
 from swm_jax.support.errors import Location, SwmError, located
@@ -18,6 +17,87 @@ from swm_jax.support.fields import Day, Text
 MAX_DAYS = 60
 MAX_ON_A_DAY = 30
 MAX_PATHS = 1000
+
+
+class Headline(NamedTuple):
+    text: str
+    source: str | None = None
+    url: str | None = None
+
+    @classmethod
+    def of(cls, given: "str | Headline") -> "Headline":
+        return cls(given) if isinstance(given, str) else given
+
+
+Timeline = Mapping[int, tuple[str | Headline, ...]]  # Day 1 follows the last price.
+
+
+class Plan(NamedTuple):
+    """What happens, apart from the markets. A headline alone is a timeline named after it."""
+
+    timelines: Sequence[tuple[str, Timeline]]
+    days: int  # Paths run at least this far, and to the last headline.
+    are_headlines: bool
+
+    @classmethod
+    def of(cls, news: Any, scenarios: Mapping[str, Any], days: int) -> Self:
+        """Takes news as `news_items` does, without its times, and scenarios as a file has them."""
+        with located():
+            checked = _ScenarioFile.model_validate({"scenarios": scenarios, "days": days})
+        items = news_items(news, headline_time=None)
+        for i in (i for i, item in enumerate(items) if not item.article):
+            raise SwmError(
+                "This item has no headline. Fill it in, or leave it out.", field=f"news[{i}]"
+            )
+        alone = [(x.article, {1: (Headline(x.article, x.source, x.url),)}) for x in items]
+        return cls([*alone, *checked.scenarios.items()], checked.days, not scenarios)
+
+    @classmethod
+    def either(cls, news: Any, scenarios: Mapping[str, Any] | None, days: int) -> Self:
+        """Across markets, results go by name, so a headline that is given twice counts once."""
+        alone, named = cls.of(news, {}, days), cls.of((), scenarios or {}, days)
+        if bool(alone.timelines) == bool(named.timelines):
+            raise SwmError("Give either news or scenarios, to say what happens.", field="news")
+        if NO_NEWS in (distinct := dict(alone.timelines)):
+            raise SwmError(
+                f"The path with {NO_NEWS} is always shown. Leave this out.", field="news"
+            )
+        return alone._replace(timelines=list(distinct.items())) if distinct else named
+
+    @property
+    def length(self) -> int:
+        return max([self.days, *(day for _, timeline in self.timelines for day in timeline)])
+
+
+class Scenario(NamedTuple):
+    """One timeline, in one group of markets."""
+
+    name: str
+    timeline: Timeline
+    group: Group
+    followers: frozenset[State] = frozenset()  # These markets' own answers do not move the group.
+    unread: frozenset[State] = frozenset()
+
+    @property
+    def read(self) -> list[State]:
+        return [x for x in self.group.states if x not in self.unread] if self.timeline else []
+
+
+class Asked(NamedTuple):
+    scenarios: Sequence[Scenario]
+    days: Mapping[Group, int]  # Each group, with the length of its paths.
+    are_headlines: bool
+    named: Sequence[State] = ()  # If the user named markets, only those are shown, in this order.
+
+
+def typed(*markets: tuple[State, Plan]) -> Asked:
+    """Asks about markets that stand alone."""
+    for state, _ in markets:
+        Query.of(state, ())  # This checks the state, even if there is no timeline.
+    plans = {Group([state]): plan for state, plan in markets}
+    scenarios = [Scenario(*each, group) for group, plan in plans.items() for each in plan.timelines]
+    lengths = {group: plan.length for group, plan in plans.items()}
+    return Asked(scenarios, lengths, markets[0][1].are_headlines)
 
 
 def _as_headlines(value: Any) -> Any:
@@ -81,51 +161,13 @@ class _ScenarioFile(BaseModel):
     scenarios: Timelines = {}
 
 
-def scenarios_of(state: State, timelines: Mapping[str, Any], days: int = 1) -> Scenarios:
-    """Takes timelines in any form that a scenario file may use."""
-    Query.of(state, ())  # This checks the state, even if there is no timeline.
-    with located():
-        checked = _ScenarioFile.model_validate({"scenarios": timelines, "days": days})
-    return Scenarios(state, checked.scenarios, checked.days)
+def read_plan(file: Location) -> Plan:
+    """Reads a file whose markets are in a corpus."""
+    ((_, plan),) = read_scenarios(file, State.daily("Any market?", [0.5]))
+    return plan
 
 
-def headlines_of(news: Any) -> list[Headline]:
-    """Reads hypothetical news in any form that `news_items` takes. Its times are not read."""
-    items = news_items(news, headline_time=None)
-    for i in (i for i, item in enumerate(items) if not item.article):
-        raise SwmError(
-            "This item has no headline. Fill it in, or leave it out.", field=f"news[{i}]"
-        )
-    return [Headline(item.article, item.source, item.url) for item in items]
-
-
-def each_alone(state: State, news: Any, days: int) -> Scenarios:
-    """Gives each headline a timeline. They are numbered, because a headline may come twice."""
-    timelines = {str(i): {1: (each,)} for i, each in enumerate(headlines_of(news))}
-    return replace(scenarios_of(state, {}, days), timelines=timelines)
-
-
-def timelines_of(
-    news: Any, scenarios: Mapping[str, Any] | None, days: int
-) -> tuple[Mapping[str, Timeline], int]:
-    """Gives each headline a timeline that is named after it, or else reads the scenarios."""
-    with located():
-        checked = _ScenarioFile.model_validate({"scenarios": scenarios or {}, "days": days})
-    alone: dict[str, Timeline] = {each.text: {1: (each,)} for each in headlines_of(news)}
-    if bool(alone) == bool(checked.scenarios):
-        raise SwmError("Give either news or scenarios, to say what happens.", field="news")
-    if NO_NEWS in alone:
-        raise SwmError(f"The path with {NO_NEWS} is always shown. Leave this out.", field="news")
-    return alone | checked.scenarios, checked.days
-
-
-def read_timelines(file: Location) -> tuple[Mapping[str, Timeline], int]:
-    """Returns the scenarios and the days of a file whose markets are in a corpus."""
-    (found,) = read_scenarios(file, State.daily("Any market?", [0.5]))
-    return found.timelines, found.days
-
-
-def read_scenarios(file: Location, state: State | None = None) -> list[Scenarios]:
+def read_scenarios(file: Location, state: State | None = None) -> list[tuple[State, Plan]]:
     """If the file lists no markets, `state` is the market that its scenarios are for."""
     content = read_document(file, _ScenarioFile)
     if bool(content.markets) == bool(state):
@@ -134,13 +176,13 @@ def read_scenarios(file: Location, state: State | None = None) -> list[Scenarios
             file=file,
             field="markets",
         )
-    found = [Scenarios(state, content.scenarios, content.days)] if state else []
+    found = [(state, content.scenarios)] if state else []
     for market in content.markets:
         fields = {key: getattr(market, key) for key in ("day", "platform", "categories", "known")}
         own = State.daily(market.question, market.prices, rules=market.rules or "", **fields)
-        found.append(Scenarios(own, content.scenarios | market.scenarios, content.days))
-    if not all(scenarios.timelines for scenarios in found):
+        found.append((own, content.scenarios | market.scenarios))
+    if not all(timelines for _, timelines in found):
         raise SwmError("A market has no scenario. Add one.", file=file, field="scenarios")
-    if sum(len(scenarios.timelines) for scenarios in found) > MAX_PATHS:
+    if sum(len(timelines) for _, timelines in found) > MAX_PATHS:
         raise SwmError(f"Over the limit of {MAX_PATHS:,} paths. Split the file.", file=file)
-    return found
+    return [(own, Plan(list(named.items()), content.days, False)) for own, named in found]

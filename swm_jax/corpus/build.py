@@ -284,6 +284,7 @@ def transition_of(
         "selection": day.reason,
         "news_cutoff": settings.news_cutoff,
     }
+    record |= {"scheduled_end": market.scheduled_end} if market.scheduled_end else {}
     if day.p is not None:
         record |= {"target": {"t": day.t, "p": day.p}, "z_score": day.z}
         record |= {"ending": day.ending} if day.ending else {}

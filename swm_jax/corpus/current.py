@@ -4,9 +4,9 @@ import math
 from datetime import date
 
 from swm_jax.corpus.closes import Close, close_day, known_prices, traded_in
+from swm_jax.corpus.horizons import SLACK
 from swm_jax.corpus.selection import Selection, recent_closes
 from swm_jax.corpus.store import Corpus, Market
-from swm_jax.method.ranges import SLACK
 from swm_jax.support.times import DAY, HOUR, midnight
 
 

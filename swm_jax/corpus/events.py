@@ -4,9 +4,13 @@ A model answers for one market at a time, so its answers may add up to more than
 "by March" likelier than "by June".
 """
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
+
+from swm_jax.method.types import State
 
 _TINY = 1e-9
 _MAX_ROUNDS = 200
@@ -17,6 +21,18 @@ class Event(NamedTuple):
 
     exclusive: tuple[int, ...] = ()  # At most one of these can happen.
     ladders: tuple[tuple[int, ...], ...] = ()  # In each, a market implies the one before it.
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """Markets whose prices are tied to each other, or a market that stands alone."""
+
+    states: Sequence[State]
+    event: Event | None = None  # A typed market has none, as it is in no corpus.
+
+    @classmethod
+    def alone(cls, state: State) -> Self:
+        return cls([state], Event())
 
 
 def coherent(before: np.ndarray, own: np.ndarray, event: Event) -> np.ndarray:
@@ -37,11 +53,6 @@ def coherent(before: np.ndarray, own: np.ndarray, event: Event) -> np.ndarray:
     return after
 
 
-def remainder(prices: np.ndarray) -> float:
-    """Returns the chance that the prices leave for the outcomes that are not listed."""
-    return max(0.0, 1 - float(prices.sum()))
-
-
 def _keeping_the_total(before: np.ndarray, own: np.ndarray) -> np.ndarray:
     """Rises first take what the falls give up.
 
@@ -53,7 +64,8 @@ def _keeping_the_total(before: np.ndarray, own: np.ndarray) -> np.ndarray:
     if not (larger := max(rises.sum(), falls.sum())):
         return own
     settled = before + (rises * falls.sum() - falls * rises.sum()) / larger
-    rest = max(remainder(before), _TINY)
+    # The remainder is the chance that the prices leave for outcomes that are not listed.
+    rest = max(1 - before.sum(), _TINY)
     total = before.sum() + rest
     sizes = own * (total - settled) / np.maximum(total - own, _TINY)
     return np.minimum(total * sizes / (sizes.sum() + rest), 1)

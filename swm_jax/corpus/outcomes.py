@@ -10,8 +10,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from swm_jax.corpus.closes import daily_closes, known_prices, payouts
+from swm_jax.corpus.horizons import MAX_HORIZON
 from swm_jax.corpus.store import Corpus
-from swm_jax.method.ranges import MAX_HORIZON
 from swm_jax.method.sampling import WINDOW
 from swm_jax.support.progress import tracked
 

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterable, Iterator
 
-from swm_jax.method.ranges import horizon_of
+from swm_jax.corpus.horizons import horizon_of
 from swm_jax.method.types import Attribution, Transition
 from swm_jax.support.errors import Location, SwmError, expected
 from swm_jax.support.files import as_path

@@ -17,9 +17,9 @@ from swm_jax.corpus.closes import (
     traded_in,
     z_scores,
 )
+from swm_jax.corpus.horizons import MAX_HORIZON
 from swm_jax.corpus.store import GROWING, Corpus, Market, Window
 from swm_jax.method.candidates import Cutoff
-from swm_jax.method.ranges import MAX_HORIZON
 from swm_jax.method.sampling import draw
 from swm_jax.support.times import DAY, HOUR, day_of
 

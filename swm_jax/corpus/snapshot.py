@@ -5,11 +5,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from datetime import date
 from functools import cache, lru_cache
+from itertools import chain
 from typing import Self
 
 from swm_jax.corpus.closes import Close, known_prices
 from swm_jax.corpus.current import current_history, history_on
-from swm_jax.corpus.events import Event
+from swm_jax.corpus.events import Event, Group
 from swm_jax.corpus.ladders import event_of
 from swm_jax.corpus.selection import Selection, recent_closes
 from swm_jax.corpus.store import Corpus, Market
@@ -53,8 +54,14 @@ class Snapshot:
         latest._worded_at = math.inf
         return latest
 
-    def event(self, states: Sequence[State]) -> Event:
-        """Says how these open markets of one event depend on each other."""
+    def groups(self, states: Sequence[State]) -> dict[str, Group]:
+        """Returns the group of each of one event's open markets, by its id."""
+        event = self._event(states)
+        tied = [states[i] for i in sorted({*event.exclusive, *chain(*event.ladders)})]
+        groups = {state.market_id: Group.alone(state) for state in states}
+        return groups | dict.fromkeys((x.market_id for x in tied), Group(tied, self._event(tied)))
+
+    def _event(self, states: Sequence[State]) -> Event:
         markets = [self.markets[state.market_id] for state in states]
         return event_of(markets, [state.last.p for state in states], day_of(self.now))
 
@@ -77,4 +84,5 @@ def state_of(market: Market, closes: Sequence[Close]) -> State:
         event_id=market.event_id,
         platform=market.platform,
         categories=market.categories,
+        scheduled_end=market.scheduled_end,
     )

@@ -10,10 +10,10 @@ import numpy as np
 
 from swm_jax.evaluation.intervals import Bootstrap, as_json
 from swm_jax.evaluation.uncertainty import uncertainty_scores
-from swm_jax.inference.predictions import Prediction, method_name, with_outlook
+from swm_jax.inference.predictions import Prediction, method_name, outlook_keys
 from swm_jax.method.forecast import expected_change
 from swm_jax.models.calibration.calibration import Calibration, fit_calibration
-from swm_jax.models.calibration.cases import Case, Signals
+from swm_jax.models.calibration.cases import Case
 from swm_jax.support.progress import tracked
 from swm_jax.support.times import day_of, midnight
 
@@ -40,9 +40,9 @@ def walk_forward(
 def _months(
     rows: Sequence[tuple[Prediction, Case]], prices_only: Sequence[Case], level: float
 ) -> Iterator[Month]:
-    months: defaultdict[str, list[tuple[Prediction, Signals]]] = defaultdict(list)
+    months: defaultdict[str, list[tuple[Prediction, Case]]] = defaultdict(list)
     for row, case in sorted(rows, key=lambda pair: (pair[0].t, pair[0].market_id)):
-        months[f"{day_of(row.history[-1].t):%Y-%m}"].append((row, case.signals))
+        months[f"{day_of(row.history[-1].t):%Y-%m}"].append((row, case))
     kinds = [sorted(cases, key=_order) for cases in ([case for _, case in rows], prices_only)]
     for month in tracked("Walking forward", sorted(months)):
         start = midnight(day_of(months[month][0][0].history[-1].t).replace(day=1))
@@ -79,8 +79,10 @@ def _order(case: Case) -> tuple:
     return case.t, case.event, case.signals, case.delta
 
 
-def _calibrated(
-    row: Prediction, signals: Signals, calibration: Calibration, level: float
-) -> Prediction:
-    row = row.model_copy(update={"method": method_name("mean", calibrated=True)})
-    return with_outlook(row, *calibration.outlook(signals, "mean", level))
+def _calibrated(row: Prediction, case: Case, calibration: Calibration, level: float) -> Prediction:
+    """Returns the row as it would be if its forecast had been calibrated."""
+    assert case.mixture, "Only cases that the models forecast are tested."
+    mixture = calibration.apply(case.signals, case.mixture)
+    prices = {"raw_delta": mixture.change, "pred_delta": mixture.mean - mixture.price}
+    own = {"method": method_name("mean", calibrated=True), "pred_price": mixture.mean}
+    return row.model_copy(update=own | prices | outlook_keys(mixture.outlook("mean", level)))

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import Literal
 
 from swm_jax.inference.predictions import Prediction
-from swm_jax.method.forecast import WeighedItem, clip_price, expected_change
+from swm_jax.method.forecast import WeighedItem, expected_change
+from swm_jax.method.mixture import clip_price
 from swm_jax.method.sampling import draw
 from swm_jax.method.types import NewsItem, Transition
 from swm_jax.support.times import iso_time

@@ -12,7 +12,7 @@ from swm_jax.evaluation.attribution import weighing_of
 from swm_jax.evaluation.intervals import Bootstrap
 from swm_jax.inference.ledger_index import QUANTILE_COLUMNS
 from swm_jax.inference.predictions import Prediction
-from swm_jax.method.mixture import chunks
+from swm_jax.support.chunks import chunks
 from swm_jax.support.jsonl import read_jsonl
 from swm_jax.support.times import day_of
 

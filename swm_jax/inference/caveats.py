@@ -5,9 +5,9 @@ from dataclasses import replace
 from datetime import date
 
 from swm_jax.corpus import invented_world
-from swm_jax.method.forecast import Point
+from swm_jax.corpus.horizons import MAX_HORIZON, SLACK, is_daily, spacing
+from swm_jax.method.mixture import Outlook
 from swm_jax.method.protocols import About
-from swm_jax.method.ranges import MAX_HORIZON, SLACK, is_daily, spacing
 from swm_jax.method.types import Query, State
 from swm_jax.models.calibration.calibration import Calibration
 from swm_jax.models.dynamics.fitted import FittedDynamics
@@ -18,12 +18,17 @@ from swm_jax.support.times import DAY, day_of
 
 INVENTED = "A model learned from invented records, so this says nothing about real markets."
 FIRST_DAY = "The models read only the first day's news. Beyond it, the range is from prices alone."
+FAR_AHEAD = f"Ranges beyond {MAX_HORIZON} days are extrapolated, and have not been tested."
+DUE = (
+    "A range marked as due is for a day by which its market is due to resolve, at 0 or 1. The "
+    "range does not allow for that, because scheduled ends are often wrong."
+)
 UNLEARNED = (
     "On validation, a model did worse than before it was trained, or than a rule that reads no "
     "news, so do not rely on it."
 )
 LATER_CALIBRATION = "The calibration is left out, as it was fitted on later prices."
-LATER_RANGES = "The ranges are the plain band's, as yours were fitted on later prices."
+LATER_RANGES = "The ranges are the default ones, as yours were fitted on later prices."
 OTHER_READER = (
     "The calibration was fitted for other models, such as an earlier zero-shot, so only its ranges "
     "are used. Run `swm calibrate` again to renew the rest."
@@ -42,13 +47,17 @@ def of_models(abouts: Iterable[About]) -> list[str]:
     ]
 
 
-def of_what_ifs(calibration: Calibration | None, point: Point) -> list[str]:
-    if calibration is None or getattr(calibration, point).shrink:
+def of_what_ifs(calibration: Calibration | None) -> list[str]:
+    if calibration is None or calibration.mean.shrink:
         return []
     return [
-        f"The calibration found that the news does not improve the {point}, so every effect is 0. "
+        "The calibration found that the news does not improve a forecast, so every effect is 0. "
         "Leave it out to see the models' own effects."
     ]
+
+
+def of_outlook(outlook: Outlook | None, days: int) -> list[str]:
+    return [FAR_AHEAD] * (days > MAX_HORIZON) + [DUE] * bool(outlook.due) if outlook else []
 
 
 def of_seen(count: int, horizon: date) -> list[str]:

@@ -8,7 +8,6 @@ from itertools import islice, tee
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from swm_jax.analyst.social_world_model import DEFAULT_POLICY, DEFAULT_SETTINGS, SocialWorldModel
 from swm_jax.corpus.records import (
     has_scores,
     numbered_transitions,
@@ -23,17 +22,19 @@ from swm_jax.inference.predictions import (
     method_name,
     prediction_row,
 )
+from swm_jax.inference.predictor import DEFAULT_POLICY, DEFAULT_SETTINGS, Predictor
 from swm_jax.method.candidates import NewsPolicy
-from swm_jax.method.forecast import Forecast, Point, check_reading
-from swm_jax.method.mixture import chunks
+from swm_jax.method.forecast import Forecast
+from swm_jax.method.mixture import DEFAULT_LEVEL, Point, check_reading
 from swm_jax.method.protocols import Dynamics, Forecaster, Remembering
 from swm_jax.method.sampling import Sampling, SamplingTally
 from swm_jax.method.types import Transition
-from swm_jax.models.calibration.calibration import DEFAULT_LEVEL, Calibration
+from swm_jax.models.calibration.calibration import Calibration
 from swm_jax.models.loading import Named, resolve
 from swm_jax.models.qwen.packing import Work
 from swm_jax.models.settings import ModelSettings
 from swm_jax.support.cache import AnswerCache, cache_key
+from swm_jax.support.chunks import chunks
 from swm_jax.support.errors import Location, SwmError, located
 from swm_jax.support.files import as_path, check_output, sha256
 from swm_jax.support.hub import local_file
@@ -64,7 +65,7 @@ def predict(
     """
     asked, past = tee(transitions)
     forecasts: Iterator[Forecast]
-    if origin.method == POSTERIOR_METHOD and isinstance(forecaster, SocialWorldModel):
+    if origin.method == POSTERIOR_METHOD and isinstance(forecaster, Predictor):
         forecasts = forecaster.forecast_with_posterior(asked, policy, advance)
     else:
         forecasts = forecaster.forecast_many((t.query for t in asked), policy, advance, **options)
@@ -123,7 +124,7 @@ def forecast_file(
     out.parent.mkdir(parents=True, exist_ok=True)
     if posterior:  # A demo's folder would also bring its attributor and its calibration.
         world_model, attributor = sources.world_model, None
-    swm = SocialWorldModel.load(world_model, attributor, template, cache, calibration, settings)
+    swm = Predictor.load(world_model, attributor, template, cache, calibration, settings)
     for line, transition in numbered_transitions(records):
         with located(records, line):
             swm.check(transition.query)
@@ -133,7 +134,7 @@ def forecast_file(
     method = POSTERIOR_METHOD if posterior else method_name(point, calibrated)
     origin = swm.origin(method, policy.news_cutoff, records)
     job = (sha256(local_file(records)), swm.identities, policy, swm.calibration, point, level)
-    choices = repr(swm.dynamics), posterior, settings.memory_control, settings.base_url
+    choices = repr(swm.fits.dynamics), posterior, settings.memory_control, settings.base_url
     missing, unread = 0, []
     with (
         Journal(out, cache_key(repr(job), choices).hex()[:12]) as journal,

@@ -20,8 +20,8 @@ import pandas as pd
 from pandas.api.types import union_categoricals
 
 from swm_jax.inference.predictions import Prediction
-from swm_jax.method.forecast import QUANTILES
-from swm_jax.method.mixture import chunks
+from swm_jax.method.mixture import QUANTILES
+from swm_jax.support.chunks import chunks
 from swm_jax.support.errors import SwmError, located
 from swm_jax.support.files import atomic, locked, remove_leftovers, unzipped
 from swm_jax.support.jsonl import MAX_LINE, parse_line

@@ -2,7 +2,6 @@
 
 import re
 from contextlib import suppress
-from dataclasses import asdict
 from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
@@ -16,11 +15,12 @@ from pydantic import (
     model_validator,
 )
 
+from swm_jax.corpus.horizons import first_step, horizon_of
 from swm_jax.corpus.invented_world import INVENTED
+from swm_jax.inference.weighing import with_scores
 from swm_jax.method.candidates import Cutoff
-from swm_jax.method.forecast import Forecast, Outlook, Point, WeighedItem, clip_price
-from swm_jax.method.mixture import with_scores
-from swm_jax.method.ranges import first_step, horizon_of
+from swm_jax.method.forecast import Forecast, WeighedItem
+from swm_jax.method.mixture import Outlook, Point
 from swm_jax.method.types import Price, Record, Transition
 from swm_jax.models.dynamics.features import volatility, windows_of
 from swm_jax.support.errors import Location, SwmError
@@ -140,6 +140,7 @@ class Prediction(Record):
     upper: Scored | None = None
     rise_probability: Weight | None = None
     quantiles: Annotated[tuple[Probability, ...], Field(min_length=7, max_length=7)] | None = None
+    due: Label = None
 
     # A ledger's rows have the fields below.
     issued_at: Moment | None = None
@@ -192,7 +193,7 @@ class Prediction(Record):
     @field_serializer("news")
     def _as_stored(self, news: tuple[WeighedItem, ...]) -> list[dict[str, Any]]:
         """Leaves out the keys that only some models or only explanations fill in."""
-        rare = ("range", "reason", "fits")
+        rare = ("range", "reason", "prior", "fits")
         return [{k: v for k, v in vars(item).items() if v or k not in rare} for item in news]
 
     @model_validator(mode="before")
@@ -216,12 +217,8 @@ class Prediction(Record):
         return self
 
 
-def with_outlook(row: Prediction, change: float, outlook: Outlook) -> Prediction:
-    """Returns the row as it would be if its forecast had been calibrated."""
-    before = row.before_price or 0
-    price = clip_price(before + change)
-    changes = {"raw_delta": change, "pred_delta": price - before, "pred_price": price}
-    return row.model_copy(update=changes | asdict(outlook))
+def outlook_keys(outlook: Outlook | None) -> dict[str, Any]:
+    return outlook.as_row() | {"quantiles": outlook.quantiles} if outlook else {}
 
 
 def prediction_row(transition: Transition, forecast: Forecast, origin: Origin) -> Prediction:
@@ -231,7 +228,7 @@ def prediction_row(transition: Transition, forecast: Forecast, origin: Origin) -
         "raw_delta": forecast.raw_delta,
         "pred_price": forecast.price,
     }
-    extra = asdict(forecast.outlook) if forecast.outlook else {}
+    extra = outlook_keys(forecast.outlook)
     extra |= dict.fromkeys(changes) if forecast.unreadable else changes
     if forecast.unread_weight > 0:
         extra["unread_weight"] = min(forecast.unread_weight, 1.0)

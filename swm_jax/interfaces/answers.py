@@ -9,10 +9,12 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeVar
 
-from swm_jax.analyst.across import choose
+from swm_jax.analyst.across import about, choose, groups_of
+from swm_jax.analyst.agreement import agreeing_forecasts
 from swm_jax.analyst.brief.morning import Morning
 from swm_jax.analyst.explanations import Explanation
-from swm_jax.analyst.scenarios import timelines_of
+from swm_jax.analyst.paths import follow
+from swm_jax.analyst.scenarios import Plan, typed
 from swm_jax.analyst.social_world_model import SocialWorldModel
 from swm_jax.corpus.invented_world import INVENTED, what_if_headlines
 from swm_jax.corpus.lookup import Markets
@@ -21,8 +23,8 @@ from swm_jax.corpus.selection import UNSEARCHED
 from swm_jax.corpus.store import Corpus, corpus_in_memory, open_corpus
 from swm_jax.interfaces import bodies
 from swm_jax.method.candidates import Cutoff, NewsPolicy
+from swm_jax.method.forecast import Forecast
 from swm_jax.method.protocols import Remembering
-from swm_jax.method.simulations import Scenarios, Timeline
 from swm_jax.method.types import Query, State, Transition
 from swm_jax.support.errors import Location, SwmError, located
 from swm_jax.support.progress import Advance, no_progress
@@ -94,9 +96,9 @@ class Answers:
 
     def across(self, body: bodies.AcrossBody, advance: Advance = no_progress) -> bodies.AcrossReply:
         with located():
-            timelines, days = timelines_of(body.news, None, body.days)
-            choice = choose(self._corpus(), timelines, body.market_ids, body.event_id, body.date)
-            result = self._swm.impacts(choice, timelines, days, True, advance, level=body.level)
+            plan = Plan.either(body.news, None, body.days)
+            asked = choose(self._corpus(), plan, body.market_ids, body.event_id, body.date)
+            result = follow(self._swm, asked, advance, level=body.level)
         impacts = [
             bodies.ImpactReply(
                 **x.keys,
@@ -137,13 +139,24 @@ class Answers:
         with located():
             policy = self._swm.own_policy(NewsPolicy(body.news_cutoff))
             market, query = self._market(body, policy.news_cutoff)
-            news, notes = query.news if body.news is None else body.news, []
-            if body.news is None and body.day and self._markets.gives_jumps_away(query.state):
-                news, notes = (), [f"This market gets no news. {UNSEARCHED}"]
             t = query.state.last.t + body.days * DAY if body.days else query.t
             if abs(t - query.t) > DAY / 2:
                 market = replace(market, target=bodies.TimedPrice(t, None))
-            f = self._swm.forecast(query.state, news, t, policy, **_reading(body)).noting(*notes)
+            is_hidden = (
+                body.news is None and body.day and self._markets.gives_jumps_away(query.state)
+            )
+            news = () if is_hidden else body.news
+
+            def alone(own: Query) -> Forecast:
+                asked = own.state, own.news if news is None else news, own.t + t - query.t
+                return self._swm.forecast(*asked, policy, **_reading(body))
+
+            f = alone(query).noting(*[f"This market gets no news. {UNSEARCHED}"] * bool(is_hidden))
+            if key := body.market_id:
+                (group,) = groups_of(self._corpus(), [query.state])
+                rivals = (x for x in group.states if x.market_id != key)
+                own = {x.market_id: alone(self._query(x, policy.news_cutoff)) for x in rivals}
+                f = agreeing_forecasts(group, own | {key: f}).get(key, f)
         return bodies.ForecastReply(
             market, f.price, f.delta, f.null_weight, f.shown_news, f.outlook, f.notes
         )
@@ -151,24 +164,21 @@ class Answers:
     def simulate(
         self, body: bodies.SimulateBody, advance: Advance = no_progress
     ) -> bodies.SimulateReply:
-        # The timelines are numbered, because headlines may repeat each other or a scenario's name.
-        timelines: list[Timeline] = [
-            *({1: (text,)} for text in body.news),
-            *body.scenarios.values(),
-        ]
-        numbered = {str(i): timeline for i, timeline in enumerate(timelines)}
         with located():
-            market, query = self._market(body)
+            (market, query), plan = (
+                self._market(body),
+                Plan.of(body.news, body.scenarios, body.days),
+            )
             self._swm.check(query)
-            scenarios = Scenarios(query.state, numbered, body.days)
-            (rollout,) = self._swm.roll_out_many([scenarios], advance, **_reading(body))
-        no_news, *paths = rollout.paths.values()
-        what_ifs = [
-            replace(path[0], news=text, path=tuple(path))
-            for text, path in zip(body.news, paths, strict=False)
-        ]
-        named: dict[str, Any] = dict(zip(body.scenarios, paths[len(what_ifs) :], strict=True))
-        return bodies.SimulateReply(market, no_news, what_ifs, named, rollout.notes)
+            if body.market_id:
+                asked = about(self._corpus(), plan, [query.state])
+            else:
+                asked = typed((query.state, plan))
+            result = follow(self._swm, asked, advance, **_reading(body))
+        ((quiet, *impacts),), count = result.markets, len(body.news)
+        what_ifs = [replace(x.first_day, path=tuple(x.path)) for x in impacts[:count]]
+        named = {x.name: x.path for x in impacts[count:]}
+        return bodies.SimulateReply(market, quiet.path, what_ifs, named, result.notes)
 
     def explain(self, body: bodies.ExplainBody, advance: Advance = no_progress) -> Explanation:
         with located():
@@ -205,6 +215,12 @@ class Answers:
             open=match.open,
             last_day=match.last_day,
         ), transition.query
+
+    def _query(self, state: State, cutoff: Cutoff) -> Query:
+        """Returns what a loaded market would be asked for the day after this state."""
+        if (day := day_of(state.last.t + DAY)) not in self._markets.days(state.market_id):
+            return Query.of(state, ())
+        return self._markets.transition(state.market_id, day, cutoff).query
 
     def _transition(
         self, body: bodies.MarketBody | bodies.ExplainBody, cutoff: Cutoff

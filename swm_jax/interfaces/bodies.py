@@ -6,17 +6,16 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from swm_jax.analyst.across import Total
 from swm_jax.analyst.brief.result import Brief
 from swm_jax.analyst.pasted import Prices, with_pasted_day
 from swm_jax.analyst.scenarios import MAX_DAYS, Timelines
+from swm_jax.analyst.what_ifs import Simulation, Total
+from swm_jax.corpus.horizons import MAX_HORIZON
 from swm_jax.inference.predictions import Level
 from swm_jax.method.candidates import Cutoff
-from swm_jax.method.forecast import Outlook, Point, WeighedItem
-from swm_jax.method.ranges import MAX_HORIZON
-from swm_jax.method.simulations import Simulation
+from swm_jax.method.forecast import WeighedItem
+from swm_jax.method.mixture import DEFAULT_LEVEL, Outlook, Point
 from swm_jax.method.types import NewsItem
-from swm_jax.models.calibration.calibration import DEFAULT_LEVEL
 from swm_jax.support.fields import Day, Id, Text
 
 MAX_ITEMS = 30  # One request may have this many headlines or news items.

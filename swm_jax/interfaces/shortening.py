@@ -12,14 +12,14 @@ from typing import Any
 
 from swm_jax.analyst.brief.result import Brief
 from swm_jax.analyst.explanations import Explanation
+from swm_jax.analyst.what_ifs import OWN
 from swm_jax.interfaces import bodies
 
 MAX_BYTES = 9_500  # With the protocol's envelope, a message is then under 10 KB.
 MAX_TEXT = 240
 
 _FOR_CHARTS = ("quantiles", "shares", "days", "headlines_to_try", "history")
-_OWN = ("own_expected_price", "own_effect", "own_price")
-_OF_A_DAY = (*_OWN, "mean_price", "median_price", "point", "drift")
+_OF_A_DAY = (*OWN, "mean_price", "median_price", "point", "drift")
 _DAYS = (
     "Each path has only its first and last day, without details. For another day, give it as "
     "`days`. For the details, ask about one market and one headline, with `days` of 1."

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Literal, get_args
 
+import numpy as np
+
 from swm_jax.method.sampling import draw
 from swm_jax.method.types import NewsItem, Query, Transition
 from swm_jax.support.errors import SwmError, expected
@@ -85,6 +87,18 @@ def choose_candidates(query: Query, policy: NewsPolicy) -> Candidates:
     drawn = sorted(earliest, key=lot)[: policy.max_news or None]
     dropped["over_limit"] = len(earliest) - len(drawn)
     return Candidates(sorted(earliest[text] for text in drawn), +dropped)
+
+
+def worth_reading(
+    weights: np.ndarray, max_items: int | None, min_odds: float, max_effects: int = 0
+) -> list[int]:
+    """Returns the indices of the heaviest items, within the model's limit and the user's.
+
+    A model with a limit of its own is slow, so it also skips items that can hardly matter.
+    """
+    least = 0 if max_items is None else min_odds * weights[-1]
+    heaviest = np.argsort(-weights[:-1], kind="stable")[:max_items][: max_effects or None]
+    return sorted(i for i in heaviest.tolist() if weights[i] >= least)
 
 
 def candidate_scores(transition: Transition, indices: list[int]) -> list[float] | None:

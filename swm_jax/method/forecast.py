@@ -3,11 +3,9 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from numbers import Real
-from typing import TYPE_CHECKING, Any, Literal, Self, get_args
+from typing import TYPE_CHECKING, Any, Self
 
-import numpy as np
-
+from swm_jax.method.mixture import Mixture, Outlook, Point, clip_price
 from swm_jax.support.errors import SwmError
 from swm_jax.support.fields import Number, Published, Score, Weight
 from swm_jax.support.frames import as_frame, published_timestamp, timestamp
@@ -15,33 +13,7 @@ from swm_jax.support.frames import as_frame, published_timestamp, timestamp
 if TYPE_CHECKING:
     import pandas as pd
 
-Point = Literal["mean", "median"]
-
 NO_NEWS = "no news"  # What tables call the null outcome.
-EDGE = 0.005  # Prices count as at least this far from 0 and 1, so that their log-odds are finite.
-QUANTILES = (0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95)  # These are the levels of `Outlook.quantiles`.
-
-
-def check_reading(point: Point, level: float) -> None:
-    if point not in get_args(Point):
-        raise SwmError(f"Use 'mean' or 'median', not {point!r}.", field="point")
-    if not (isinstance(level, Real) and 0 < level < 1):
-        raise SwmError(f"{level} is not between 0 and 1. For 90%, give 0.9.", field="level")
-
-
-def clip_price(price: float) -> float:
-    return min(max(price, 0.0), 1.0)
-
-
-def log_odds(price: Any) -> Any:
-    price = np.clip(price, EDGE, 1 - EDGE)
-    return np.log(price / (1 - price))
-
-
-def moved(price: Any, shift: Any) -> np.ndarray:
-    """Returns the price after a shift in log-odds. Even at 0 or 1, it never goes the other way."""
-    start = log_odds(price)
-    return np.clip(price + (np.tanh((start + shift) / 2) - np.tanh(start / 2)) / 2, 0, 1)
 
 
 @dataclass(frozen=True)
@@ -58,7 +30,9 @@ class WeighedItem:
     # The fields below are hindsight, and are filled in only after the forecast has been made.
     score: Score = None  # The teacher's score.
     posterior: Weight | None = None
-    fits: bool | None = None  # Whether the effect has the move's sign, and enough of its size.
+    # In an explanation, `weight` allows for the move, and `prior` is the attributor's weight.
+    prior: Weight | None = None
+    fits: bool | None = None  # Whether it makes the move much likelier than no news does.
 
     def as_row(self) -> dict[str, Any]:
         lower, upper = self.range or (None, None)
@@ -69,13 +43,13 @@ class WeighedItem:
             "weight": self.weight,
             "effect": math.nan if self.effect is None else self.effect,
         }
-        hindsight = {"score": self.score, "posterior": self.posterior, "fits": self.fits}
+        hindsight = {key: getattr(self, key) for key in ("score", "posterior", "prior", "fits")}
         rest = {"range_lower": lower, "range_upper": upper, "reason": self.reason} | hindsight
         return row | {key: value for key, value in rest.items() if value is not None}
 
 
 def expected_change(news: Iterable[WeighedItem]) -> float:
-    """Eq. 5: Σ q·μ. The null outcome has no effect, so it adds nothing to the sum."""
+    """Returns Eq. 5's Σ q·μ from the items of a stored row."""
     return math.fsum(item.weight * item.effect for item in news if item.effect)
 
 
@@ -86,36 +60,6 @@ def news_frame(
     null = WeighedItem(-1, NO_NEWS, None, math.nan if null_weight is None else null_weight, 0.0)
     rows = [*(item.as_row() for item in news), null.as_row() | {"news_idx": None}]
     return as_frame(rows, (), notes).astype({"news_idx": "Int64"})
-
-
-@dataclass(frozen=True)
-class Outlook:
-    """The range around a forecast, from a calibration or from the dynamics."""
-
-    point: Point  # Says whether the forecast's price is the mean or the median.
-    drift: float  # How far that price would move with no news.
-    mean_price: float  # The expected price, which a trader needs.
-    median_price: float  # The price with the least absolute error, which MASE rewards.
-    level: float
-    lower: float
-    upper: float
-    rise_probability: float
-    quantiles: tuple[float, ...]  # The prices at the levels in QUANTILES.
-
-    def leaning(self, change: float) -> Self:
-        """Moves the mean by `change`, and widens the side of the range that it points to."""
-        down, up = min(change, 0), max(change, 0)
-        sides = (up if level > 0.5 else down if level < 0.5 else 0 for level in QUANTILES)
-        return replace(
-            self,
-            mean_price=clip_price(self.mean_price + change),
-            lower=clip_price(self.lower + down),
-            upper=clip_price(self.upper + up),
-            quantiles=tuple(clip_price(x + y) for x, y in zip(self.quantiles, sides, strict=True)),
-        )
-
-    def as_row(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "quantiles"}
 
 
 @dataclass(frozen=True)
@@ -130,6 +74,7 @@ class Forecast:
     notes: tuple[str, ...] = ()
     no_news_delta: float | None = None  # The control for memory: the change when shown no news.
     fell_back: bool = False  # A baseline's answer was unreadable, so it is scored as no change.
+    mixture: Mixture | None = field(default=None, repr=False, compare=False)
 
     @property
     def unreadable(self) -> bool:
@@ -143,6 +88,12 @@ class Forecast:
                 f"The model gave no readable answer about {subject}. Ask again, or use another."
             )
         return self
+
+    def read(self, mixture: Mixture, point: Point, level: float, due: str | None = None) -> Self:
+        """Takes its price and its range from the mixture. The items stay the models' own."""
+        outlook = mixture.outlook(point, level, due)
+        change = mixture.change if point == "mean" else outlook.median_price - mixture.price
+        return replace(self, raw_delta=change, outlook=outlook, mixture=mixture)
 
     def noting(self, *notes: str) -> Self:
         return replace(self, notes=tuple(dict.fromkeys((*self.notes, *notes))))
@@ -167,16 +118,6 @@ class Forecast:
         return tuple(
             replace(x, effect=x.effect and min(max(x.effect, low), high)) for x in self.news
         )
-
-    def mixture(self) -> tuple[float, float, float]:
-        """Returns the mean, median and standard deviation of Eq. 2's mixture of effects."""
-        outcomes = [(0.0, self.null_weight or 0.0), *((x.effect or 0, x.weight) for x in self.news)]
-        effects, weights = np.array(sorted(outcomes)).T
-        mean = expected_change(self.news)
-        below = weights.cumsum()
-        # Where the weight splits evenly, any value between is a median: take the nearest to 0.
-        ends = effects[np.searchsorted(below, below[-1] * np.array([0.5 - 1e-12, 0.5 + 1e-12]))]
-        return mean, float(np.clip(0, *ends)), float(weights @ (effects - mean) ** 2) ** 0.5
 
     def to_frame(self) -> "pd.DataFrame":
         """Returns each item's weight and effect, with a last row for no news."""

@@ -1,151 +1,228 @@
-"""Eq. 2's mixture: an item's weight is its chance to be the cause, and its effect is the move."""
+"""Eq. 2: the distribution of the next price, as a mixture over its possible causes.
+
+Every price, range, chance of a rise and explanation is read from a `Mixture`.
+
+Axes: P parts, L levels.
+"""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
-from itertools import islice
-from typing import TypeVar
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any, Literal, NamedTuple, Self, get_args
 
 import numpy as np
 
-from swm_jax.method.candidates import Candidates, NewsPolicy, candidate_scores, choose_candidates
-from swm_jax.method.forecast import Forecast, WeighedItem, expected_change
-from swm_jax.method.posterior import credible_posterior, posterior
-from swm_jax.method.protocols import (
-    Attributor,
-    WorldModel,
-    about,
-    ask_effects,
-    ask_ranges,
-    ask_remarks,
-    ask_weights,
+from swm_jax.method.quantiles import (
+    CHANCES,
+    NOISE,
+    centred,
+    deviations,
+    reshaped,
+    stretched,
+    unstretched,
 )
-from swm_jax.method.types import Query, Transition
 from swm_jax.support.errors import SwmError
-from swm_jax.support.times import iso_time
 
-# A model gets this many queries at once. More would share more prefixes, but need more memory.
-CHUNK = 512
+Point = Literal["mean", "median"]
 
-T = TypeVar("T")
-
-
-def prior_forecasts(
-    world_model: WorldModel, attributor: Attributor, queries: Iterable[Query], policy: NewsPolicy
-) -> Iterator[Forecast]:
-    """Forecasts with the attributor's weights q, which know nothing of the target."""
-    for chunk in chunks(queries):
-        chosen = [choose_candidates(query, policy) for query in chunk]
-        pruned = [query.only(c.indices) for query, c in zip(chunk, chosen, strict=True)]
-        weights = ask_weights(attributor, pruned)
-        forecasts = mix(world_model, attributor, pruned, weights, policy)
-        yield from map(_renumbered, forecasts, chosen)
+DEFAULT_LEVEL = 0.9
+QUANTILES = (0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95)  # These are the levels of `Outlook.quantiles`.
+# The scale of the doubt about an effect is this times the root of its size, both in log-odds. It
+# was chosen on the real causes of the training and validation days.
+DOUBT = 0.45
+HALF_TICK = 0.00025  # Many days are exactly flat, so a rise must be of this much.
+LIKENESS = 0.3  # Two moves are alike if the logarithms of their sizes are about this close.
+SURPRISE = 0.001  # Whatever its cause, any move has this much chance.
 
 
-def posterior_forecasts(
-    world_model: WorldModel, transitions: Iterable[Transition], policy: NewsPolicy
-) -> Iterator[Forecast]:
-    """Forecasts with the posterior π as the weights, which is hindsight."""
-    policy = replace(policy, max_news=0)  # The paper limits the news only for the attributor.
-    for chunk in chunks(transitions):
-        chosen = [choose_candidates(transition.query, policy) for transition in chunk]
-        pruned = [t.query.only(c.indices) for t, c in zip(chunk, chosen, strict=True)]
-        weights = list(map(_posterior_weights, chunk, chosen))
-        forecasts = mix(world_model, None, pruned, weights, policy)
-        yield from map(_renumbered, forecasts, chosen)
+def check_reading(point: Point, level: float) -> None:
+    if point not in get_args(Point):
+        raise SwmError(f"Use 'mean' or 'median', not {point!r}.", field="point")
+    if not (isinstance(level, Real) and 0 < level < 1):
+        raise SwmError(f"{level} is not between 0 and 1. For 90%, give 0.9.", field="level")
 
 
-def mix(
-    world_model: WorldModel,
-    attributor: Attributor | None,
-    queries: Sequence[Query],
-    weights: Sequence[np.ndarray],
-    policy: NewsPolicy | None = None,
-) -> Iterator[Forecast]:
-    """Asks the world model for the items' effects, and mixes them by the given weights.
+def clip_price(price: float) -> float:
+    return min(max(price, 0.0), 1.0)
 
-    Each query's weights end with the null outcome's. The attributor only adds its remarks. With no
-    `policy`, as in a what-if, every item is read.
-    """
-    known = about(world_model)
-    own, most = (known.max_items, policy.max_effects) if policy else (None, 0)
-    heavy = [worth_reading(q, own, known.min_odds, most) for q in weights]
-    asked = [query.only(indices) for query, indices in zip(queries, heavy, strict=True)]
-    for query, q, read, indices, effects in zip(
-        queries, weights, asked, heavy, ask_effects(world_model, asked), strict=True
-    ):
-        if np.isnan([*q, *effects]).any():
-            yield Forecast(query.t, query.state.last.p, math.nan, null_weight=None)
-            continue
-        on_effects, on_weights = ask_remarks(world_model, read), ask_remarks(attributor, query)
-        effect = dict(zip(indices, effects.tolist(), strict=True))
-        ranges = dict(zip(indices, ask_ranges(world_model, read), strict=False))
-        reasons = dict(enumerate(on_weights.reasons))
-        reasons |= zip(indices, on_effects.reasons, strict=False)
-        news = tuple(
-            WeighedItem(
-                news_idx=i,
-                title=item.title,
-                published_at=item.published_at,
-                weight=float(q[i]),
-                effect=effect.get(i),
-                range=ranges.get(i),
-                reason=reasons.get(i),
-            )
-            for i, item in enumerate(query.news)
+
+@dataclass(frozen=True)
+class Outlook:
+    """The summary of a mixture."""
+
+    point: Point  # Says whether the forecast's price is the mean or the median.
+    drift: float  # How far that price would move with no news.
+    mean_price: float  # The expected price, which a trader needs.
+    median_price: float  # The price with the least absolute error, which MASE rewards.
+    level: float
+    lower: float
+    upper: float
+    rise_probability: float
+    quantiles: tuple[float, ...]  # The prices at the levels in QUANTILES.
+    due: str | None = None  # The day of the market's scheduled end, if that comes first.
+
+    def as_row(self) -> dict[str, Any]:
+        return {key: x for key, x in vars(self).items() if key != "quantiles" and x is not None}
+
+
+class Part(NamedTuple):
+    """One way in which news may be the cause. An item that may mean several things has several."""
+
+    item: int | None  # None if the cause reaches this market through its rivals.
+    weight: float
+    effect: float  # The mean change in price.
+    row: np.ndarray | None = None  # The price's quantiles, if a model gave its own. [L]
+
+
+@dataclass(frozen=True, eq=False)
+class Mixture:
+    """No news has the weight that the parts leave over."""
+
+    price: float  # The last price.
+    usual: np.ndarray  # The quantiles of the price with no news. [L]
+    parts: tuple[Part, ...] = ()
+    drift: float = 0.0  # The mean change with no news. The paper takes it to be 0.
+    doubt: float = DOUBT
+    days: int = 1  # How far ahead the price is.
+
+    @classmethod
+    def still(cls, price: float, parts: Iterable[Part] = ()) -> Self:
+        """As in the paper, no news means no change."""
+        return cls(price, np.full(len(CHANCES), price), tuple(parts))
+
+    @property
+    def weight(self) -> float:
+        """The chance that any news is the cause."""
+        return min(math.fsum(part.weight for part in self.parts), 1.0)
+
+    @property
+    def change(self) -> float:
+        """Eq. 5: Σ q·μ, after any drift, and before the price is kept within 0 to 1."""
+        return self.drift + math.fsum(part.weight * part.effect for part in self.parts)
+
+    @property
+    def mean(self) -> float:
+        return clip_price(self.price + self.change)
+
+    @property
+    def quiet(self) -> Self:
+        """The mixture if no news is the cause."""
+        return replace(self, parts=())
+
+    def given(self, item: int | None = None) -> Self:
+        """Supposes that this item is the cause, or without one, that any of the news is."""
+        own = [part for part in self.parts if item in (None, part.item)]
+        total = math.fsum(part.weight for part in own)
+        return replace(self, parts=tuple(x._replace(weight=x.weight / total) for x in own))
+
+    def with_effects(self, effects: Any) -> Self:
+        pairs = zip(self.parts, effects, strict=True)
+        return replace(self, parts=tuple(part._replace(effect=float(x)) for part, x in pairs))
+
+    def possible(self) -> Self:
+        """Cuts each effect to what the price allows."""
+        return self.with_effects(self._prices() - self.quiet.mean)
+
+    def caused(self, weight: float, mean: float) -> Self:
+        """Raises the weight of the news to `weight`, and gives it this mean if it is the cause."""
+        more = [Part(None, weight - self.weight, 0.0)] * (weight > self.weight)
+        mixture = replace(self, parts=(*self.parts, *more))
+        prices = centred(
+            mixture._prices(), np.array([x.weight for x in mixture.given().parts]), mean
         )
-        notes = [*on_effects.notes, *on_weights.notes]
-        if len(indices) < len(news):
-            notes.append("The lighter items were not read, so they add nothing to the forecast.")
-        forecast = Forecast(query.t, query.state.last.p, expected_change(news), float(q[-1]), news)
-        yield forecast.noting(*notes)
+        return mixture.with_effects(prices - self.quiet.mean)
 
+    def then(self, step: Self, usual: np.ndarray) -> Self:
+        """Adds a day, whose own mixture starts from this one's mean.
 
-def worth_reading(
-    weights: np.ndarray, max_items: int | None, min_odds: float, max_effects: int = 0
-) -> list[int]:
-    """Returns the indices of the heaviest items, within the model's limit and the user's.
+        If that day's news is a cause, it moves the price from there. Otherwise the earlier
+        days' outcomes stand.
+        """
+        so_far, stands = step.price - self.price - self.drift, 1 - step.weight
+        earlier = (part._replace(weight=part.weight * stands) for part in self.parts if stands)
+        new = (part._replace(effect=so_far + part.effect) for part in step.parts)
+        drift, parts = self.drift + step.drift, (*earlier, *new)
+        usual = (usual + drift).clip(0, 1)
+        return replace(self, usual=usual, parts=parts, drift=drift, days=self.days + 1)
 
-    A model with a limit of its own is slow, so it also skips items that can hardly matter.
-    """
-    least = 0 if max_items is None else min_odds * weights[-1]
-    heaviest = np.argsort(-weights[:-1], kind="stable")[:max_items][: max_effects or None]
-    return sorted(i for i in heaviest.tolist() if weights[i] >= least)
+    def at(self, point: Point) -> float:
+        return self.mean if point == "mean" else self.quantiles([0.5])[0]
 
+    def quantiles(self, levels: Sequence[float]) -> list[float]:
+        return _quantiles(*self._ordered(), levels)
 
-def with_scores(news: Sequence[WeighedItem], transition: Transition) -> tuple[WeighedItem, ...]:
-    """Adds the teacher's scores and the posterior to the items of a finished forecast."""
-    scores = candidate_scores(transition, [item.news_idx for item in news])
-    if scores is None:
-        return tuple(news)
-    return tuple(
-        replace(item, score=score, posterior=pi)
-        for item, score, pi in zip(news, scores, posterior(scores)[:-1].tolist(), strict=True)
-    )
+    def range(self, item: int | None = None) -> tuple[float, float]:
+        """Returns where the price ends 4 times in 5, if the item or any news is the cause."""
+        lower, upper = self.given(item).possible().quantiles([0.1, 0.9])
+        return lower, upper
 
+    def is_rough(self, item: int) -> bool:
+        """Says whether the model gave more for the item than one effect."""
+        own = [part for part in self.parts if part.item == item]
+        return len(own) > 1 or any(part.row is not None for part in own)
 
-def softmax(logits: np.ndarray, temperature: float = 1.0) -> np.ndarray:
-    odds = np.exp((logits - logits.max()) / temperature)
-    return odds / odds.sum()
+    def outlook(self, point: Point, level: float, due: str | None = None) -> Outlook:
+        prices, chances = self._ordered()
+        levels = (1 - level) / 2, (1 + level) / 2, 0.5, *QUANTILES
+        lower, upper, median, *quantiles = _quantiles(prices, chances, levels)
+        rise = min(float(chances[prices > self.price + HALF_TICK].sum()), 1.0)
+        drift = self.drift if point == "mean" else self.quiet.at(point) - self.price
+        ranges = level, lower, upper, rise, tuple(quantiles)
+        return Outlook(point, drift, self.mean, median, *ranges, due)
 
+    def likelihoods(self, move: float, items: int) -> np.ndarray:
+        """Returns how many times likelier each item makes a move like this one than no news does.
 
-def chunks(items: Iterable[T], size: int | None = None) -> Iterator[list[T]]:
-    iterator = iter(items)
-    while chunk := list(islice(iterator, size or CHUNK)):
-        yield chunk
+        An item that points the other way may widen the range, but it gets no credit for that.
+        """
+        shares = ((self.rows() - self.price) / move).clip(1e-9)
+        *chances, null = SURPRISE + np.exp(-0.5 * (np.log(shares) / LIKENESS) ** 2) @ CHANCES
+        sums = np.zeros((items, 3))
+        for part, chance in zip(self.parts, chances, strict=True):
+            sums[part.item] += part.weight * np.array([1, part.effect, chance / null])
+        weights, effects, ratios = sums.T
+        return np.where(effects * move > 0, ratios, np.minimum(ratios, weights)) / weights
 
+    def rows(self) -> np.ndarray:
+        """Returns each part's quantiles, and last those with no news. [P + 1, L]
 
-def _posterior_weights(transition: Transition, chosen: Candidates) -> np.ndarray:
-    scores = candidate_scores(transition, chosen.indices) if chosen.indices else []
-    if scores is None:
-        raise SwmError(
-            f"Market {transition.market_id} is unlabelled at {iso_time(transition.t)}. "
-            "Score all of its news, or forecast with an attributor."
+        A part's are the usual ones, moved by its effect, and widened by the doubt about that.
+        """
+        prices, rows = self._prices(), np.tile(self.usual, (len(self.parts) + 1, 1))
+        shifts = stretched(prices) - stretched(self.quiet.mean)
+        moving = np.flatnonzero(abs(shifts) > 1e-9)
+        # The dynamics may lean one way, and an effect adds to that.
+        means = unstretched(stretched(self.usual @ CHANCES) + shifts[moving])
+        rows[moving] = reshaped(
+            self.usual, means, self.doubt * abs(shifts[moving, None]) ** 0.5 * NOISE
         )
-    return credible_posterior(scores)
+        for i, part in enumerate(self.parts):
+            if part.row is not None:  # A model's own row knows only of the first day.
+                later = deviations(self.usual) * (self.days > 1)
+                rows[i] = reshaped(part.row, prices[i], later).round(12)
+        return rows
+
+    def _prices(self) -> np.ndarray:
+        """Returns each part's mean price. [P]"""
+        return (self.price + self.drift + np.array([part.effect for part in self.parts])).clip(0, 1)
+
+    def _ordered(self) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the prices of all rows in ascending order, and the chance of each.
+
+        A small chance of a large move can pull the mean beyond nearly all of them. The outer tenth
+        on that side then moves out to the mean, so that no price lies outside its own 80% range.
+        """
+        weights = [*(part.weight for part in self.parts), 1 - self.weight]
+        prices, chances = self.rows().ravel(), np.outer(weights, CHANCES).ravel()
+        order = np.argsort(prices, kind="stable")
+        prices, chances = prices[order], chances[order]
+        low, high = np.searchsorted(chances.cumsum(), [0.1, 0.9])
+        prices[: low + 1] = prices[: low + 1].clip(None, self.mean)
+        prices[high:] = prices[high:].clip(self.mean)
+        return prices, chances
 
 
-def _renumbered(forecast: Forecast, chosen: Candidates) -> Forecast:
-    """The models saw only the candidates, so give each item its place in the whole query again."""
-    news = tuple(replace(item, news_idx=chosen.indices[item.news_idx]) for item in forecast.news)
-    return replace(forecast, news=news, dropped=chosen.dropped)
+def _quantiles(prices: np.ndarray, chances: np.ndarray, levels: Sequence[float]) -> list[float]:
+    places = np.searchsorted(chances.cumsum(), np.round(levels, 12))
+    return prices[places.clip(0, len(prices) - 1)].tolist()

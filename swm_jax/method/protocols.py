@@ -38,7 +38,6 @@ class About:
     invented: bool = False  # It learned from the demo's invented records.
     max_items: int | None = None  # A slow world model reads only a forecast's heaviest items.
     min_odds: float = 1 / 6  # Nor does it read an item with lower odds against no news.
-    ordinary_days: bool = False  # Its weights suit all days, and not just those that moved.
     two_sizes: bool = False  # It sizes supposed news apart, so real days cannot calibrate that.
     notes: tuple[str, ...] = ()  # Caveats that go with each of its answers.
 
@@ -73,7 +72,7 @@ class Dynamics(Protocol):
 
 
 class Forecaster(Protocol):
-    """Anything whose forecasts can be scored: a `SocialWorldModel`, or a fitted baseline."""
+    """Anything whose forecasts can be scored: a `Predictor`, or a fitted baseline."""
 
     @property
     def remembering(self) -> "Remembering | None":
@@ -96,6 +95,14 @@ class Remarks(NamedTuple):
 class Remarking(Protocol):
     def remarks(self, query: Query) -> Remarks:
         """Returns the notes and reasons for a query that the model has already answered."""
+
+
+@runtime_checkable
+class Branching(Protocol):
+    """A world model that knows several things that an item may mean."""
+
+    def branches(self, queries: Sequence[Query]) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Returns the chance and the effect of each, if the item is the cause. [items, branches]"""
 
 
 @runtime_checkable
@@ -131,11 +138,18 @@ def about(model: WorldModel | Attributor) -> About:
     return getattr(model, "about", None) or About(type(model).__name__)
 
 
-def ask_effects(world_model: WorldModel, queries: Sequence[Query]) -> list[np.ndarray]:
-    """A query with no news needs no model."""
-    asked = [query for query in queries if query.news]
-    answers = iter(_checked(world_model, asked, world_model.effects(asked) if asked else [], 0))
-    return [next(answers) if query.news else np.zeros(0) for query in queries]
+def ask_branches(
+    world_model: WorldModel, queries: Sequence[Query]
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """A plain effect is one sure branch. A query with no news needs no model."""
+    found, asked = [], [query for query in queries if query.news]
+    if asked and isinstance(world_model, Branching):
+        found = world_model.branches(asked)
+    elif asked:
+        effects = _checked(world_model, asked, world_model.effects(asked), 0)
+        found = [(np.ones((len(each), 1)), each[:, None]) for each in effects]
+    answers, none = iter(found), np.zeros((0, 1))
+    return [next(answers) if query.news else (none, none) for query in queries]
 
 
 def ask_weights(attributor: Attributor, queries: Sequence[Query]) -> list[np.ndarray]:
@@ -155,7 +169,15 @@ def ask_remarks(model: WorldModel | Attributor | None, query: Query) -> Remarks:
 
 
 def ask_ranges(world_model: WorldModel, query: Query) -> Sequence[tuple[float, float]]:
-    return world_model.ranges(query) if query.news and isinstance(world_model, Rough) else ()
+    if not (query.news and isinstance(world_model, Rough)):
+        return ()
+    ends = np.array(world_model.ranges(query), float)
+    if ends.size and (ends.shape != (len(query.news), 2) or not (np.diff(ends) >= 0).all()):
+        raise SwmError(
+            f"{about(world_model).name} must give each news item a range of two prices, the lower "
+            "one first."
+        )
+    return ends.clip(0, 1).tolist()
 
 
 def _checked(

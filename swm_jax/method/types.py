@@ -37,7 +37,7 @@ from swm_jax.support.frames import (
     timestamp,
 )
 from swm_jax.support.text import plain
-from swm_jax.support.times import DAY, iso_time, midnight, parse_published
+from swm_jax.support.times import DAY, day_of, iso_time, midnight, parse_published
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -127,7 +127,8 @@ class State(BaseModel, metaclass=_RaisingSwmError):
     """A market's question, its rules and its prices so far.
 
     Our own prompts show only those. A user's template may also show the other fields. `known` is a
-    dict of the user's own values, which must have been known at the last price.
+    dict of the user's own values, which must have been known at the last price. An exchange may
+    have edited `scheduled_end` after the fact, so it only marks ranges, and no model gets it.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -140,6 +141,7 @@ class State(BaseModel, metaclass=_RaisingSwmError):
     platform: str = ""
     categories: tuple[str, ...] = ()
     known: Known = ()
+    scheduled_end: Seconds | None = None
 
     @classmethod
     def daily(
@@ -206,6 +208,16 @@ class State(BaseModel, metaclass=_RaisingSwmError):
         moves = [abs(b.p - a.p) for a, b in pairwise(self.history[-16:])]
         return (sum(moves) + 0.02) / (len(moves) + 1)
 
+    @property
+    def blind(self) -> Self:
+        """The state as a model gets it."""
+        return self.model_copy(update={"scheduled_end": None}) if self.scheduled_end else self
+
+    def due_by(self, t: float) -> str | None:
+        """Returns the day of the scheduled end, if that has come by `t`."""
+        end = self.scheduled_end
+        return str(day_of(end)) if end and end <= t else None
+
     def to_frame(self) -> "pd.DataFrame":
         """Returns the prices, indexed by their times in UTC."""
         rows = ({"time": timestamp(price.t), "price": price.p} for price in self.history)
@@ -256,7 +268,8 @@ class Query:
         return cls(state, news_items(news, state.last.t + min(t - state.last.t, DAY) / 2), t)
 
     def only(self, indices: Iterable[int]) -> Self:
-        return replace(self, news=tuple(self.news[i] for i in indices))
+        """Returns the query as a model gets it, with these items."""
+        return replace(self, state=self.state.blind, news=tuple(self.news[i] for i in indices))
 
 
 def _null_as_empty(value: Any) -> Any:
@@ -360,8 +373,10 @@ class Transition(Record):
             )
             for item in self.news
         )
-        # Others' records may use these two keys for anything, and must still be read.
-        platform, known = getattr(self, "platform", None), getattr(self, "known", None)
+        # Others' records may use these three keys for anything, and must still be read.
+        platform, known, end = (
+            getattr(self, x, None) for x in ("platform", "known", "scheduled_end")
+        )
         own = known.items() if isinstance(known, dict) else ()
         state = State(
             question=self.question,
@@ -372,5 +387,6 @@ class Transition(Record):
             platform=platform if isinstance(platform, str) else "",
             categories=self.categories or (),
             known=tuple((str(key), x if isinstance(x, Plain) else str(x)) for key, x in own),
+            scheduled_end=end if isinstance(end, int | float) and 1e8 < end < 1e10 else None,
         )
         return Query(state, news, self.t)

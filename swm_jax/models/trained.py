@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
+from scipy.special import softmax
 
 from swm_jax.corpus.invented_world import INVENTED
-from swm_jax.method.mixture import softmax
 from swm_jax.method.protocols import About, Remarks
 from swm_jax.method.types import Query
 from swm_jax.models.qwen.folder import ModelFolder
@@ -80,7 +80,7 @@ class TrainedModel:
 
     def weights(self, queries: Sequence[Query]) -> list[np.ndarray]:
         temperature = self.folder.card_of("attributor").temperature
-        return [softmax(logits, temperature) for logits in self.outputs(queries)]
+        return [softmax(logits / temperature) for logits in self.outputs(queries)]
 
     def remarks(self, query: Query) -> Remarks:
         limit = self.encoder.format.max_tokens

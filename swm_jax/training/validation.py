@@ -6,9 +6,9 @@ Axes: N transitions, K outcomes (the news items, then the null outcome, then any
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from scipy.special import softmax
 
 from swm_jax.method import metrics
-from swm_jax.method.mixture import softmax
 from swm_jax.models.qwen.batches import Example
 from swm_jax.training.config import TrainConfig
 
@@ -77,7 +77,7 @@ def _attributor(
     kl, recall = [], []
     for example, row in zip(examples, logits, strict=True):
         pi, items = example.posterior, len(example.published)
-        q = softmax(row[: items + 1], temperature)
+        q = softmax(row[: items + 1] / temperature)
         constant = np.append(np.full(items, (1 - null) / items), null)
         kl.append([metrics.kl_divergence(pi, weights) for weights in (q, constant)])
         if example.attributed:

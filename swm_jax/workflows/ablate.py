@@ -10,7 +10,6 @@ from typing import Any, get_args
 
 import pandas as pd
 
-from swm_jax.analyst.social_world_model import DEFAULT_SETTINGS, SocialWorldModel
 from swm_jax.corpus.records import unique_transitions
 from swm_jax.evaluation import controls
 from swm_jax.evaluation.comparison import Method
@@ -24,6 +23,7 @@ from swm_jax.inference.predictions import (
     PRIOR_METHOD,
     Prediction,
 )
+from swm_jax.inference.predictor import DEFAULT_SETTINGS, Predictor
 from swm_jax.labelling.agreement import Profile
 from swm_jax.method.candidates import NewsPolicy
 from swm_jax.method.types import Transition
@@ -84,7 +84,7 @@ def ablate(
         check_named(main[0], model)
     out.parent.mkdir(parents=True, exist_ok=True)
     with closing(AnswerCache(out.with_name(OUTPUTS_NAME))) as cache:
-        load = partial(SocialWorldModel.load, template=template, cache=cache, settings=settings)
+        load = partial(Predictor.load, template=template, cache=cache, settings=settings)
         study = _Study(records, main, load, policy or NewsPolicy())
         relabelled = {
             name: (study.relabelled(file), model) for name, (file, model) in teachers.items()
@@ -122,11 +122,11 @@ class _Study:
         self,
         records: Location,
         main: tuple[Named, Named],
-        load: Callable[..., SocialWorldModel],
+        load: Callable[..., Predictor],
         policy: NewsPolicy,
     ) -> None:
         self._records, self._main, self._load = records, main, load
-        self._loaded: tuple[Sequence[Named], SocialWorldModel] | None = None
+        self._loaded: tuple[Sequence[Named], Predictor] | None = None
         everything = [transition for _, transition in unique_transitions(records)]
         self._transitions = [t for t in everything if t.delta is not None and not t.needs_scores]
         if not any(transition.scores for transition in self._transitions):
@@ -197,7 +197,7 @@ class _Study:
             )
         return [theirs[transition.key] for transition in self._transitions]
 
-    def _models(self, world_model: Named = None, attributor: Named = None) -> SocialWorldModel:
+    def _models(self, world_model: Named = None, attributor: Named = None) -> Predictor:
         pair = resolve(world_model or self._main[0], attributor or self._main[1])[:2]
         if self._loaded is None or self._loaded[0] != pair:
             self._loaded = None  # Free the old pair first, since memory may hold only one.

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from swm_jax.analyst.social_world_model import DEFAULT_SETTINGS
+from swm_jax.corpus.horizons import first_step, horizon_of
 from swm_jax.corpus.records import Locations, file_list
 from swm_jax.evaluation.backtest import MIN_PAST, skill, walk_forward
 from swm_jax.evaluation.intervals import figures
@@ -15,12 +15,11 @@ from swm_jax.evaluation.memory import memory_scores
 from swm_jax.evaluation.outcomes import MAX_UNPAID, is_in_doubt
 from swm_jax.evaluation.trading import Terms, returns
 from swm_jax.inference import predictions
+from swm_jax.inference.predictor import DEFAULT_SETTINGS
 from swm_jax.method.candidates import NewsPolicy, checked_policy
-from swm_jax.method.forecast import check_reading
-from swm_jax.method.ranges import first_step, horizon_of
+from swm_jax.method.mixture import DEFAULT_LEVEL, check_reading
 from swm_jax.method.sampling import Sampling, draw
 from swm_jax.method.types import Transition
-from swm_jax.models.calibration.calibration import DEFAULT_LEVEL
 from swm_jax.models.calibration.cases import Case
 from swm_jax.models.loading import Named
 from swm_jax.models.settings import ModelSettings
@@ -92,7 +91,7 @@ def backtest(
             )
         rows, with_late_news, explained = [], 0, set()
         for transition, forecast, row in past.forecasts(policy):
-            rows.append((row, Case.of(transition, forecast)))
+            rows.append((row, Case.of(transition, forecast.mixture)))
             with_late_news += policy.cutoff == "last-price" and "late" in forecast.dropped
             explained |= {row.market_id} if getattr(transition, "ending", None) else set()
     undated = not swm.is_dated

@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from swm_jax.analyst.social_world_model import DEFAULT_POLICY, DEFAULT_SETTINGS, SocialWorldModel
+from swm_jax.corpus.horizons import MAX_HORIZON, horizon_of
 from swm_jax.corpus.outcomes import outcomes_in
 from swm_jax.corpus.records import Locations, file_list
 from swm_jax.corpus.splits import ordinary_days
 from swm_jax.corpus.store import open_corpus
 from swm_jax.evaluation.memory import memory_scores
 from swm_jax.inference.caveats import fitted_until
+from swm_jax.inference.predictor import DEFAULT_POLICY, DEFAULT_SETTINGS, Predictor
 from swm_jax.method.candidates import NewsPolicy
-from swm_jax.method.ranges import MAX_HORIZON, horizon_of
 from swm_jax.method.sampling import MANY_JUMPS, Sampling, SamplingTally
 from swm_jax.models.calibration.calibration import (
     CALIBRATION,
@@ -97,7 +97,7 @@ def calibrate(
             _add_if_alike(file, past, sampling)
         cases, controlled, steps = [], [], []
         for transition, forecast, row in past.forecasts(policy):
-            cases.append(Case.of(transition, forecast))
+            cases.append(Case.of(transition, forecast.mixture))
             steps.append(transition.step)
             if forecast.no_news_delta is not None:
                 controlled.append(row)
@@ -169,7 +169,7 @@ def _add_if_alike(file: Location, past: Past, held_out: Sampling) -> None:
         log.warning("%s is left out: it has %s, and the records have %s.", file, *kinds)
 
 
-def _check_held_out(file: Location, times: Sequence[float], swm: SocialWorldModel) -> None:
+def _check_held_out(file: Location, times: Sequence[float], swm: Predictor) -> None:
     """Refuses days that a model learned from, since it would look better on them than it is."""
     digest, remedy = sha256(local_file(file)), "Calibrate on later records"
     for kind, about in swm.abouts.items():

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from swm_jax.analyst.social_world_model import SocialWorldModel
+from swm_jax.analyst.what_ifs import WhatIf
 from swm_jax.corpus.invented_world import (
     SPLITS,
     invent_ordinary_days,
@@ -26,8 +27,7 @@ from swm_jax.evaluation.scores import evaluate
 from swm_jax.inference.forecast_file import forecast_file
 from swm_jax.inference.predictions import ROWS
 from swm_jax.method.candidates import NewsPolicy
-from swm_jax.method.simulations import Simulations
-from swm_jax.method.types import State, Transition
+from swm_jax.method.types import Transition
 from swm_jax.models.calibration.calibration import CALIBRATION, MIN_CASES
 from swm_jax.models.loading import PairFolder
 from swm_jax.support.files import OutputKind, check_output, check_unused
@@ -56,8 +56,7 @@ _RECORDS = OutputKind("the demo's records", lambda path: any(read_transitions(pa
 class DemoResult:
     scores: dict[str, Any]
     variants: dict[str, dict[str, Any]]  # The scores with the news shuffled, and as a forecast.
-    state: State
-    simulations: Simulations
+    what_if: WhatIf
 
 
 def run_demo(
@@ -105,11 +104,10 @@ def run_demo(
 
     example = next((transition for transition in test if transition.news), test[0])
     headlines = what_if_headlines(example.question) if invented else _own_headlines(example)
-    state = example.query.state
     swm = SocialWorldModel.load(world_model, attributor)
     swm.quiet = True
-    simulations = swm.simulate(state, headlines if invented or not swm.invented else [])
-    return DemoResult(scores, variants, state, simulations)
+    what_if = swm.simulate(example.query.state, headlines if invented or not swm.invented else [])
+    return DemoResult(scores, variants, what_if)
 
 
 def _check_own(folder: PairFolder, world: Mapping[str, list[Transition]]) -> None:

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from swm_jax.analyst.social_world_model import SocialWorldModel
+from swm_jax.corpus.horizons import first_step, horizon_of
 from swm_jax.corpus.records import numbered_transitions
 from swm_jax.inference.forecast_file import Predicted, predict
 from swm_jax.inference.predictions import PRIOR_METHOD
+from swm_jax.inference.predictor import Predictor
 from swm_jax.method.candidates import NewsPolicy
-from swm_jax.method.ranges import first_step, horizon_of
 from swm_jax.method.sampling import SamplingTally
 from swm_jax.method.types import Transition
 from swm_jax.models.calibration.cases import Case
@@ -30,20 +30,20 @@ def cached_models(
     folder: Path,
     template: Location | None,
     settings: ModelSettings,
-) -> Iterator[SocialWorldModel]:
+) -> Iterator[Predictor]:
     """Loads both models without any calibration, and caches their outputs in `folder`."""
     sources = resolve(world_model, attributor)
     sources.check_attributor()
     check_named(world_model, attributor)
     folder.mkdir(parents=True, exist_ok=True)
     with closing(AnswerCache(folder / OUTPUTS_NAME)) as cache:
-        yield SocialWorldModel.load(*sources[:2], template, cache, settings=settings)
+        yield Predictor.load(*sources[:2], template, cache, settings=settings)
 
 
 class Past:
     """Reads every file once before any slow work, and keeps only a few numbers of each record."""
 
-    def __init__(self, swm: SocialWorldModel) -> None:
+    def __init__(self, swm: Predictor) -> None:
         self._swm = swm
         self.sampling = SamplingTally()
         self.prices_only: list[Case] = []

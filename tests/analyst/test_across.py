@@ -46,7 +46,7 @@ def test_a_ladder_stays_in_order_on_each_day_of_a_scenario(corpus):
     scenario = {"Rush": {1: "May is the new target", 3: "May it is"}}
     paths = by_market(ask(town(corpus), scenarios=scenario, event="bridge", days=4))
     may, june = ([day["price"] for day in paths[x]["paths"]["Rush"]] for x in ("may", "june"))
-    assert may == june == pytest.approx([0.5, 0.5, 0.7, 0.7])
+    assert may == pytest.approx([0.5, 0.5, 0.7, 0.7]) == june
     assert [x["effect"] for x in paths["june"]["paths"]["Rush"]] == pytest.approx([0.1, 0, 0.2, 0])
     assert [day["price"] for day in paths["june"]["paths"]["no news"]] == [0.4] * 4
 

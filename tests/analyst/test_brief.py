@@ -13,6 +13,7 @@ from swm_jax import SocialWorldModel, SwmError, brief, evaluate
 from swm_jax.analyst.brief.morning import Morning
 from swm_jax.corpus.store import Market, Search, Window, open_corpus
 from swm_jax.method.protocols import About
+from swm_jax.models.dynamics.plain import PlainBand
 from swm_jax.support import jsonl
 from swm_jax.support.times import iso_time
 from tests.chat_server import weigher
@@ -116,9 +117,10 @@ def test_thirty_mornings_by_hand(swm, corpus, ledger, monkeypatch):
     prices = (0.5 + np.random.default_rng(0).normal(0, 0.01, (6, 47)).cumsum(axis=1)).round(3)
     for i, own in enumerate(prices):
         fill(corpus, daily(own.tolist()), market=f"m{i}")
+    plain = SocialWorldModel.load(Fan(), calibration=PlainBand())
     for day in range(16, 46):
         monkeypatch.setattr(time, "time", lambda day=day: T0 + day * DAY + 60)
-        result = brief(corpus, models=Fan(), ledger=ledger)
+        result = brief(corpus, models=plain, ledger=ledger)
         assert ("too short" in result.verdict) == (day < 26)
     (record,) = json.loads(swm("evaluate", ledger, "--corpus", corpus, "--json"))
     day, week = record["parts"]

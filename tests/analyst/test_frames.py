@@ -243,7 +243,7 @@ def test_results_line_up_with_the_frame_that_gave_the_news():
     answers = SWM.simulate(STATE, frame)
     assert frame.join(answers.to_frame())["price"].to_dict() == pytest.approx({7: 0.3, 3: 0.7})
     answers.reverse()
-    assert answers.to_frame()["news"].to_dict() == {0: "Good", 1: "Bad"}
+    assert answers.to_frame()["news"].to_dict() == {7: "Bad", 3: "Good"}
     assert SWM.forecast(STATE, frame).to_frame()["news_idx"].tolist() == [1, pd.NA]
 
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from swm_jax import About, NewsItem, NewsPolicy, SocialWorldModel, State, SwmError
+from swm_jax.analyst.what_ifs import in_words
 from swm_jax.inference.forecast_file import forecast_file
-from swm_jax.method.simulations import in_words
 from swm_jax.workflows.ablate import ablate
 from swm_jax.workflows.backtest import backtest
 from swm_jax.workflows.calibrate import calibrate
@@ -88,6 +88,17 @@ def test_a_slow_model_is_not_asked_about_light_items():
     assert SocialWorldModel.load(model).simulate(STATE, "Owl")[0].effect == pytest.approx(-0.1)
 
 
+def test_a_models_own_ranges_are_its_answers_ranges():
+    (model := Rules()).ranges = lambda query: [(0.45, 0.8)] * len(query.news)
+    (item,) = SocialWorldModel.load(model).forecast(STATE, news("Good")).news
+    (alone,) = SocialWorldModel(model).simulate(STATE, "Good", level=0.8)
+    assert item.range == alone.range == (alone.outlook.lower, alone.outlook.upper) == (0.45, 0.8)
+    assert alone.price == pytest.approx(0.7)
+    model.ranges = lambda query: [(0.8, 0.45)]
+    with pytest.raises(SwmError, match="the lower one first"):
+        SocialWorldModel(model).simulate(STATE, "Good")
+
+
 def test_it_mixes_with_a_trained_model(world_model, attributor):
     trained = SocialWorldModel.load(world_model, attributor).forecast(STATE, news("Good")).news[0]
     ours = SocialWorldModel.load(world_model, Rules()).forecast(STATE, news("Good"))
@@ -135,7 +146,8 @@ def test_every_whole_step_takes_one(tmp_path):
     (row,) = read_lines(tmp_path / "rows")
     assert (row["pred_price"], row["model_date"]) == (pytest.approx(0.625), "2020-01-01")
     explanation = SocialWorldModel.load(model).explain(transition(**read_lines(one)[0]))
-    assert explanation.verdict.endswith("75%, led by: Good")
+    assert explanation.verdict.endswith("led by: Good")
+    assert explanation.news[0].prior == 0.75
     frame = ablate(one, f"{tmp_path}/a.json", {"rules": model}, {"rules": model}).to_frame()
     real = frame.query("setting == 'real news' and subset == 'all' and metric == 'mae'")
     assert real["value"].tolist() == pytest.approx([0.125])

@@ -43,8 +43,8 @@ def read(tmp_path):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 @pytest.mark.parametrize("line_end", ["\n", "\r\n"])
 def test_yaml_however_it_was_saved(read, encoding, line_end):
-    (market,) = read(TEXT.replace("\n", line_end), encoding=encoding)
-    assert (market.state, market.timelines, market.length) == (STATE, TIMELINES, 6)
+    ((state, plan),) = read(TEXT.replace("\n", line_end), encoding=encoding)
+    assert (state, dict(plan.timelines), plan.length) == (STATE, TIMELINES, 6)
 
 
 def test_yaml_pasted_with_non_breaking_spaces(read):
@@ -52,14 +52,14 @@ def test_yaml_pasted_with_non_breaking_spaces(read):
 
 
 def test_an_alias_repeats_a_headline(read):
-    (market,) = read("scenarios:\n  a: &news Work halts\n  b: [null, *news]", STATE)
-    assert market.timelines == {"a": {1: ("Work halts",)}, "b": {1: (), 2: ("Work halts",)}}
+    ((_, plan),) = read("scenarios:\n  a: &news Work halts\n  b: [null, *news]", STATE)
+    assert dict(plan.timelines) == {"a": {1: ("Work halts",)}, "b": {1: (), 2: ("Work halts",)}}
 
 
 def test_json_with_tabs_and_an_escaped_emoji(read):
     text = json.dumps({"scenarios": {"a": {"2": ["Up 🎉 #1", "a/b"]}}}, indent="\t")
-    (market,) = read(text.replace("/", "\\/"), STATE)
-    assert market.timelines == {"a": {2: ("Up 🎉 #1", "a/b")}}
+    ((_, plan),) = read(text.replace("/", "\\/"), STATE)
+    assert dict(plan.timelines) == {"a": {2: ("Up 🎉 #1", "a/b")}}
 
 
 @pytest.mark.parametrize(

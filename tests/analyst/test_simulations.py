@@ -40,29 +40,36 @@ class ByHand:
 
 
 @pytest.mark.parametrize(
-    ("calibration", "point", "quiet", "effect"),
-    [
-        (None, "mean", 0.46, 0.2),
-        (None, "median", 0.46, 0.2),
-        (CALIBRATION, "mean", 0.46 - 0.5 * 0.06, 0.5 * 0.2),  # The last change was +0.06.
-        (CALIBRATION, "median", 0.46 - 0.25 * 0.06, 0.2),
-    ],
+    ("calibration", "quiet", "effect"),
+    [(None, 0.46, 0.2), (CALIBRATION, 0.46 - 0.5 * 0.06, 0.5 * 0.2)],  # The last change was +0.06.
 )
-def test_one_day_by_hand_alone_and_on_a_path(calibration, point, quiet, effect):
+def test_one_day_by_hand_alone_and_on_a_path(calibration, quiet, effect):
     swm = SocialWorldModel(ByHand(), ByHand(), calibration)
-    (alone,) = swm.simulate(STATE, "Cracks halt work", point=point)
-    (on_path,) = swm.roll_out(STATE, {"a": ["Cracks halt work"]}, point=point).paths["a"]
+    (alone,) = swm.simulate(STATE, "Cracks halt work")
+    (on_path,) = swm.roll_out(STATE, {"a": ["Cracks halt work"]}).paths["a"]
     for day in (alone, on_path):
         assert (day.effect, day.price) == pytest.approx((effect, quiet + effect))
         assert (day.weight, day.expected_price) == pytest.approx((0.75, quiet + 0.75 * effect))
         assert day.day == date(2026, 1, 2)
 
 
+@pytest.mark.parametrize("calibration", [None, CALIBRATION])
+def test_the_median_is_read_from_the_same_distribution(calibration):
+    swm, sure = (SocialWorldModel(ByHand(), x, calibration) for x in (ByHand(), None))
+    (mean,), (median,) = (swm.simulate(STATE, "Cracks", point=x) for x in ("mean", "median"))
+    assert median.outlook.quantiles == mean.outlook.quantiles
+    assert median.expected_price == mean.outlook.median_price
+    assert median.expected_price == pytest.approx(
+        swm.forecast(STATE, "Cracks", point="median").price
+    )
+    assert median.price == sure.simulate(STATE, "Cracks")[0].outlook.median_price
+
+
 def test_a_calibration_shrinks_the_effect_and_adds_the_drift(plain, calibrated):
     (before,), (after,) = (swm.simulate(STATE, "Cracks halt work") for swm in (plain, calibrated))
     assert after.effect == pytest.approx(before.effect / 2)
     assert after.price == pytest.approx(0.46 - 0.03 + after.effect)
-    assert after.outlook.median_price == pytest.approx(0.46 - 0.015 + before.effect)
+    assert calibrated.forecast(STATE, []).outlook.median_price == pytest.approx(0.46 - 0.015)
 
 
 def test_a_calibration_that_drops_the_news_says_so(plain, caplog):
@@ -84,7 +91,9 @@ def test_a_path_rolls_on_its_own_prices(plain):
 def test_no_news_follows_the_drift(calibrated):
     (path,) = calibrated.roll_out(STATE, {}, days=3).paths.values()
     assert [step.price for step in path] == pytest.approx([0.43, 0.445, 0.4375])
-    assert [x.outlook.median_price for x in path[1:]] == pytest.approx([x.price for x in path[1:]])
+    usual = SocialWorldModel(ByHand()).roll_out(STATE, {}, days=3).paths["no news"]
+    for ours, theirs in zip(path[1:], usual[1:], strict=True):
+        assert ours.outlook.upper - theirs.outlook.upper == pytest.approx(ours.price - 0.46)
 
 
 def test_the_attributor_combines_a_days_items(plain):

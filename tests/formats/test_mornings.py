@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 
 from swm_jax import SocialWorldModel, brief, evaluate
+from swm_jax.models.dynamics.plain import PlainBand
 from tests.corpora import Fan
 from tests.helpers import DAY, T0
 
@@ -40,7 +41,8 @@ def test_the_ledger_has_the_same_scores_and_goes_on(monkeypatch):
     assert_within(old, evaluate("ledger.jsonl", corpus="corpus.db"))
     for day, grows in ((117, False), (118, True)):
         monkeypatch.setattr("time.time", lambda day=day: T0 + day * DAY + 3600)
-        brief("corpus.db", models=Fan(), ledger="ledger.jsonl")
+        plain = SocialWorldModel.load(Fan(), calibration=PlainBand())  # The stored rows have this.
+        brief("corpus.db", models=plain, ledger="ledger.jsonl")
         after = Path("ledger.jsonl").read_bytes()
         assert (after.startswith(before), after != before) == (True, grows)
 
@@ -62,5 +64,5 @@ def test_the_corpus_keeps_everything_but_a_feeds_key():
 
 
 def test_the_ranges_load():
-    fitted = SocialWorldModel.load(Fan(), calibration="ranges.json").dynamics
+    fitted = SocialWorldModel.load(Fan(), calibration="ranges.json").fits.dynamics
     assert (fitted.markets, str(fitted.last_day)) == (6, "2026-04-30")

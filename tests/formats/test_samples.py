@@ -61,7 +61,12 @@ def test_the_models_and_their_calibration(run):
     run(f"forecast test.jsonl {MODELS} --out new.jsonl")
     assert_same("new.jsonl", "predictions.jsonl", "null_weight")
     run(f"forecast test.jsonl {MODELS} --calibration calibration.json --out new.jsonl")
-    assert_same("new.jsonl", "calibrated.jsonl", "lower", "upper", "rise_probability")
+    assert_same("new.jsonl", "calibrated.jsonl", "lower", "upper")
+    # A mixture has the band at 205 levels, and counts a rise from half a tick on.
+    for new, old in zip(
+        *(read_lines(Path(x)) for x in ("new.jsonl", "calibrated.jsonl")), strict=True
+    ):
+        assert new["rise_probability"] == pytest.approx(old["rise_probability"], abs=0.02)
     fitted_for = Calibration.load("calibration.json").source.models
     assert SocialWorldModel.load("world_model", "attributor").identities == fitted_for
 

@@ -2,9 +2,9 @@ import pytest
 
 from swm_jax import NewsPolicy, SwmError, read_transitions
 from swm_jax.inference.forecast_file import forecast_file
-from swm_jax.method import mixture
 from swm_jax.models.qwen.folder import ModelFolder
 from swm_jax.models.trained import TrainedModel
+from swm_jax.support import chunks
 from tests.helpers import DAY, T0, item, read_lines, record, scored, write_lines
 
 
@@ -94,7 +94,7 @@ def test_the_input_is_never_overwritten(world_model, tmp_path):
 
 
 def test_a_stopped_forecast_continues(world_model, data, tmp_path, monkeypatch):
-    monkeypatch.setattr(mixture, "CHUNK", 8)
+    monkeypatch.setattr(chunks, "CHUNK", 8)
     records, out = data / "test.jsonl", tmp_path / "stopped" / "out.jsonl"
     forecast_file(records, tmp_path / "unbroken.jsonl", world_model, None)
 

@@ -9,8 +9,8 @@ from bs4 import BeautifulSoup
 from swm_jax import evaluate
 from swm_jax.inference.forecast_file import forecast_file
 from swm_jax.inference.model_names import model_name
-from swm_jax.method import mixture
 from swm_jax.method.protocols import About
+from swm_jax.support import chunks
 from tests.analyst.test_own_models import Rules
 from tests.helpers import edit_json, every_day, read_lines, write_lines
 from tests.reporting.test_report import rows
@@ -87,7 +87,7 @@ def test_a_file_that_was_begun_without_names_is_continued(tmp_path, monkeypatch)
                 raise KeyboardInterrupt
             return super().effects(queries)
 
-    monkeypatch.setattr(mixture, "CHUNK", 4)
+    monkeypatch.setattr(chunks, "CHUNK", 4)
     records, out = write_lines(tmp_path / "r", *every_day(1, 8)), tmp_path / "p"
     with pytest.raises(KeyboardInterrupt):
         forecast_file(records, out, Stops())

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from swm_jax.method.forecast import Forecast, WeighedItem
+from swm_jax.method.mixture import Mixture, Part
 from swm_jax.method.types import Price
 from swm_jax.models.calibration.band import Band
 from swm_jax.models.calibration.calibration import Calibration, Gain, fit_calibration
@@ -22,34 +22,34 @@ def invent(change, n=600, events=60, seed=0, held_out=True):
         null_weight=rng.uniform(0, 1, n),
         mean=effect,
         median=effect,
-        spread=rng.uniform(0, 0.05, n),
     )
     deltas = change(signals, rng.standard_t(4, n) * 0.01)
+    rows = (Signals(*row) for row in zip(*signals, strict=True))
     return [
-        Case(Signals(*row), delta, f"e{i % events}", i * DAY, held_out)
-        for i, (*row, delta) in enumerate(zip(*signals, deltas, strict=True))
+        Case(x, delta, f"e{i % events}", i * DAY, sure(x.price, x.mean) if held_out else None)
+        for i, (x, delta) in enumerate(zip(rows, deltas, strict=True))
     ]
 
 
-def forecast(*outcomes):
-    news = tuple(WeighedItem(0, None, None, weight, effect) for weight, effect in outcomes)
-    return Forecast(0, 0.5, 0, 1 - sum(weight for weight, _ in outcomes), news)
+def sure(price, effect):
+    return Mixture.still(price, [Part(0, 1.0, effect)])
 
 
-def test_the_mixture_by_hand():
-    mean, median, spread = forecast((0.4, 0.1), (0.3, 0.2), (0.1, -0.1)).mixture()
-    assert (mean, median) == pytest.approx((0.09, 0.1))
-    assert spread == pytest.approx((0.004 + 0.012 + 0.001 - 0.09**2) ** 0.5)
+def test_the_news_terms_by_hand():
+    def terms(*outcomes):
+        mixture = Mixture.still(0.5, (Part(i, *x) for i, x in enumerate(outcomes)))
+        return Signals.of([Price(t=0, p=0.5)], mixture)[-3:]
+
+    assert terms((0.4, 0.1), (0.3, 0.2), (0.1, -0.1)) == pytest.approx((0.2, 0.09, 0.1))
     for effect in (0.3, -0.3):
-        assert forecast((0.49, effect)).mixture()[1] == forecast((0.5, effect)).mixture()[1] == 0
-        assert forecast((0.51, effect)).mixture()[1] == effect
+        assert (terms((0.49, effect))[2], terms((0.51, effect))[2]) == (0, effect)
 
 
 def test_signals_by_hand():
     signals = Signals.of([Price(t=i, p=p) for i, p in enumerate([0.5, 0.8, 0.7])])
-    assert signals == pytest.approx((0.7, -0.1, 0.2, 2 / 15, 1, 0, 0, 0))
+    assert signals == pytest.approx((0.7, -0.1, 0.2, 2 / 15, 1, 0, 0))
     assert signals.prices == pytest.approx([-0.1, 0.2, 0.04])
-    assert Signals.of([Price(t=0, p=0.5)]) == (0.5, 0, 0, 0, 1, 0, 0, 0)
+    assert Signals.of([Price(t=0, p=0.5)]) == (0.5, 0, 0, 0, 1, 0, 0)
 
 
 @pytest.mark.parametrize("point", ["mean", "median"])
@@ -58,7 +58,9 @@ def test_on_pure_noise_it_returns_to_persistence(point):
     corrections = [fit_correction(cases, point) for cases in sets]
     assert sum(correction == Correction() for correction in corrections) >= 34
     for correction, (signals, delta, *_) in zip(corrections, sets, strict=True):
-        change = correction.from_prices(signals) + correction.from_news(signals, point)
+        change = (
+            correction.from_prices(signals) + correction.kept(signals.null_weight) * signals.mean
+        )
         assert abs(change).mean() < 0.2 * abs(delta).mean()
 
 
@@ -105,11 +107,11 @@ def test_a_single_market_is_grouped_by_week():
 
 
 def test_markets_that_never_move():
-    still = Case(Signals.of([Price(t=0, p=0.5)]), 0.0, "e", 0, True)
+    still = Case(Signals.of([Price(t=0, p=0.5)]), 0.0, "e", 0, Mixture.still(0.5))
     fitted = fit_calibration([still._replace(event=str(i)) for i in range(99)])
-    _, outlook = fitted.outlook(still.signals, "mean", 0.9)
+    outlook = fitted.apply(still.signals, still.mixture).outlook("mean", 0.9)
     assert (outlook.lower, outlook.mean_price, outlook.upper) == pytest.approx((0.499, 0.5, 0.501))
-    assert outlook.rise_probability == 0.005
+    assert outlook.rise_probability == pytest.approx(0.05, abs=0.003)
 
 
 def test_a_frame_has_each_points_numbers_and_any_gains():
@@ -128,43 +130,36 @@ def test_a_frame_has_each_points_numbers_and_any_gains():
 
 
 def test_an_interval_by_hand():
-    band = Band(usual_volatility=0.05, spread=2, moved=(9, -4, -3, -2, 1, 2, 3), still=(0, 0))
-    # The scale is 0.003 + 0.012 + 0.025 + 0.01 = 0.05.
-    signals = Signals(0.5, 0, 0.024, 0.5, 1, 0, 0, 0.005)
-    assert band.interval(signals, 0.01, 0.6) == pytest.approx((0.36, 0.66))
-    assert band.interval(signals, 0.01, 0.8) == pytest.approx((0.31, 0.96))
-    assert band.interval(signals, 0.01, 0.81) == (0, 1)
-    assert band.highest_level == pytest.approx(0.8)
-    assert band.rise_probability(signals, 0.004) == 0.45
-    assert band.rise_probability(signals, 0.01) == 0.65
+    band = Band(usual_volatility=0.07, moved=(9, -4, -3, -2, 1, 2, 3), still=(0, 0))
+    signals = Signals(0.5, 0, 0.024, 0.5, 1, 0, 0)  # The scale is 0.003 + 0.012 + 0.035 = 0.05.
+    mixture = Mixture(0.5, band.row(signals, 0.01))
+    for level, ends in {0.6: (0.36, 0.66), 0.8: (0.31, 0.96), 0.81: (0, 1)}.items():
+        outlook = mixture.outlook("median", level)
+        assert (outlook.lower, outlook.upper) == pytest.approx(ends)
+    assert (outlook.median_price, band.highest_level) == pytest.approx((0.51, 0.8))
+    # Six of the ten gaps between the nine errors lie above the last price.
+    assert outlook.rise_probability == pytest.approx(0.6, abs=0.005)
 
 
 def test_an_interval_above_the_price_makes_a_rise_likely():
     cases = invent(lambda s, noise: (s.mean + noise / 5) * (s.null_weight < 0.3))
-    strong = cases[0].signals._replace(null_weight=0, mean=0.12, median=0.12)
-    _, outlook = fit_calibration(cases).outlook(strong, "median", 0.9)
-    assert outlook.lower > strong.price + 0.05
+    price = cases[0].signals.price
+    outlook = fit_calibration(cases).apply(cases[0].signals, sure(price, 0.12)).outlook("mean", 0.9)
+    assert outlook.lower > price + 0.05
     assert outlook.rise_probability >= 0.95
 
 
-def test_a_few_held_out_cases_never_choose_the_spread():
-    for seed in range(6):
-        cases = invent(lambda s, noise: noise, n=200, seed=seed)
-        few = [case._replace(held_out=i < 30) for i, case in enumerate(cases)]
-        assert fit_calibration(few).band.spread == 0
-
-
-@pytest.mark.parametrize("news_matters", [False, True])
-def test_intervals_cover_new_days_both_calm_and_wild(news_matters):
+@pytest.mark.parametrize("kept", [0, 0.6])
+def test_intervals_cover_new_days_both_calm_and_wild(kept):
     def change(s, noise):
-        return noise * (0.003 + s.volatility + 2 * s.spread * news_matters) * 40
+        return kept * s.mean + noise * (0.003 + s.volatility) * 40
 
-    band = fit_calibration(invent(change, n=3000)).band
-    assert (band.spread > 0) == news_matters
-    new = Cases.of(invent(change, n=6000, seed=1))
-    wild = new.signals.volatility + 2 * new.signals.spread * news_matters > 0.03
-    for level in (0.5, 0.8, 0.9):
-        for signals, delta, *_ in (new.where(wild), new.where(~wild)):
-            lower, upper = band.interval(signals, 0, level)
-            true = signals.price + delta
-            assert np.mean((lower <= true) & (true <= upper)) == pytest.approx(level, abs=0.04)
+    fitted, new = fit_calibration(invent(change, n=3000)), invent(change, n=3000, seed=1)
+    levels = np.array([0.5, 0.8, 0.9])
+    ends = [*(1 - levels) / 2, *(1 + levels) / 2]
+    found = np.array([fitted.apply(x.signals, x.mixture).quantiles(ends) for x in new])
+    signals, delta, *_ = Cases.of(new)
+    gaps, wild = found - (signals.price + delta)[:, None], signals.volatility > 0.02
+    for days in (wild, ~wild):
+        held = (gaps[days, :3] <= 0) & (gaps[days, 3:] >= 0)
+        assert held.mean(axis=0) == pytest.approx(levels, abs=0.04)

@@ -4,12 +4,12 @@ import json
 
 import numpy as np
 import pytest
-from scipy.special import ndtri
+from scipy.special import expit, logit, ndtri
 
 from swm_jax import SocialWorldModel, State, SwmError, build, calibrate, evaluate, forecast
 from swm_jax.corpus.store import Market, open_corpus
 from swm_jax.inference.predictions import Prediction
-from swm_jax.method.forecast import QUANTILES
+from swm_jax.method.mixture import QUANTILES
 from swm_jax.models.calibration.calibration import read_calibration
 from swm_jax.models.dynamics.plain import PlainBand
 from swm_jax.workflows.backtest import backtest
@@ -97,11 +97,30 @@ def test_a_week_ahead_reads_the_first_days_news_and_mixes_it_in():
     news = [item("Ada leads"), item("Ada fails", "2026-01-04T00:00:00Z")]
     week = swm.forecast(state, news, "2026-01-08", level=0.8)
     assert (week.t, week.price, week.dropped) == (T0 + 7 * DAY, pytest.approx(0.55), {"late": 1})
-    # A quarter of the chance lies evenly from 0.33 to 0.47, and the rest from 0.53 to 0.67.
+    # A quarter of the chance lies evenly from 0.33 to 0.47, and the rest is spread around 0.6.
+    rng, shift = np.random.default_rng(0), logit(0.6) - logit(0.4)
+    usual, levels = rng.uniform(0.33, 0.47, 10**5), rng.random(3 * 10**5)
+    away = np.hypot(logit(0.33 + 0.14 * levels) - logit(0.4), 0.45 * shift**0.5 * logit(levels))
+    caused = expit(logit(0.6) + np.sign(levels - 0.5) * away)
+    drawn = np.append(usual, caused + 0.6 - caused.mean())
     found = week.outlook.lower, week.outlook.upper, week.outlook.rise_probability
-    assert found == pytest.approx((0.33 + 0.14 * 0.4, 0.67 - 0.14 * 0.1 / 0.75, 0.875), abs=0.003)
+    assert found == pytest.approx(
+        (*np.quantile(drawn, [0.1, 0.9]), np.mean(drawn > 0.4)), abs=0.008
+    )
     assert swm.forecast(state, "Ada leads", "2026-01-08").price == week.price
-    assert swm.forecast(state, news, "2026-01-08", point="median").price == pytest.approx(0.6)
+    median = swm.forecast(state, news, "2026-01-08", point="median").price
+    assert median == pytest.approx(np.median(drawn), abs=0.008)
+
+
+def test_the_default_dynamics_serve_only_the_days_after_their_own():
+    def ranges(day, **options):
+        state = State.daily("Q?", [0.4, 0.42] * 8, day=day)
+        answer = SocialWorldModel.load(Fan(), **options).forecast(state, [])
+        assert not answer.notes
+        return answer.outlook.quantiles
+
+    plain = ranges("2025-10-31", calibration=PlainBand())
+    assert ranges("2025-10-30") == plain != ranges("2025-10-31") == ranges("2026-06-01")
 
 
 def test_a_what_ifs_fan_mixes_in_the_news_by_its_weight():

@@ -11,11 +11,10 @@ from datetime import date
 import numpy as np
 import pytest
 import torch
-from scipy.special import expit, logit, ndtri
+from scipy.special import expit, logit
 
 from swm_jax import ModelSettings, NewsItem, Query, SocialWorldModel, State, SwmError
 from swm_jax.environment import usable_cache
-from swm_jax.method.forecast import moved
 from swm_jax.models.zero_shot import classifier, screen
 from swm_jax.models.zero_shot import model as zero_shot
 from swm_jax.models.zero_shot.cases import InventedCase, read_cases, some_of, training_cases
@@ -43,8 +42,8 @@ from tests.models.test_reader import in_transformers
 QUESTION = "Will the bridge open?"
 STATE = State.daily(QUESTION, [0.4], day=date(2026, 1, 1))
 BY_HAND = Constants(
-    typed=Sizes(step=1, room=0, reach=1, deviation=0.5),
-    real=Sizes(step=0.4, room=0, reach=0.1, deviation=0.5),
+    typed=Sizes(step=1, room=0, reach=1),
+    real=Sizes(step=0.4, room=0, reach=0.1),
     screen=dict.fromkeys(screen.FEATURES, 0) | {"one": -6, "similarity": 5},
     second_look={"one": -1, "screened": 1, "log_chance_of_a_move": 2},
     last_day=date(2025, 1, 1),
@@ -63,9 +62,7 @@ CHANCES = {
 class Scripted(zero_shot.ZeroShot):
     """It looks up its verdict by the first word of the headline."""
 
-    about = zero_shot.About(
-        "zero-shot", "new", max_items=3, min_odds=1 / 30, ordinary_days=True, two_sizes=True
-    )
+    about = zero_shot.About("zero-shot", "new", max_items=3, min_odds=1 / 30, two_sizes=True)
 
     def __init__(self):
         self.constants, self.asked = BY_HAND, set()
@@ -84,7 +81,8 @@ def test_typed_effects_ranges_and_weights_by_hand():
     assert [x.weight for x in (*answers, owl)] == pytest.approx([1, 0.8, 1, 1, 1, 0.01])
     assert down.expected_price == pytest.approx(0.8 * fall + 0.2 * 0.4)
     assert owl.effect == pytest.approx(0.02 * 0.59)  # Not the whole way, as if it were sure.
-    assert up.range == pytest.approx(expit(logit(rise) + 0.5 * ndtri([0.1, 0.9])), abs=0.005)
+    # A step of 1 in log-odds has a logistic doubt of 0.45, around a median a little beyond it.
+    assert up.range == pytest.approx(expit(logit(rise) + np.log([1 / 9, 9]) * 0.45), abs=0.03)
     assert either.range[0] < 0.01 < 0.98 < either.range[1]
     assert "as true and new" in won.notes[0]
 
@@ -127,17 +125,12 @@ def test_at_any_price_the_verdicts_stay_in_order_and_ranges_hold_their_prices(pr
         prices = price + sizes.moves(price)
         assert prices[0] >= 0 and (np.diff(prices) >= 0).all() and prices[-1] <= 1
         assert prices[Verdict.NOTHING] == price and prices[0] < prices[-1]
-        for chances in np.random.default_rng(0).dirichlet([0.2] * 5, 20):
-            lower, upper = sizes.range(chances, price)
-            assert -1e-12 <= lower <= price + sizes.effect(chances, price) <= upper <= 1 + 1e-12
-
-
-@pytest.mark.parametrize("price", [0, 0.001, 0.999, 1])
-def test_at_an_edge_no_shift_points_the_wrong_way(price):
-    lower, same, upper = moved(price, np.array([-1, 0, 1]))
-    assert 0 <= lower <= price <= upper <= 1
-    assert same == pytest.approx(price)
-    assert lower < upper
+    drawn = np.random.default_rng(0).dirichlet([0.2] * 5, 20)
+    (model := Scripted()).verdicts = lambda qs: [drawn[[int(x.title) for x in q.news]] for q in qs]
+    state = State.daily(QUESTION, [float(price)])
+    for x in SocialWorldModel.load(model).simulate(state, list(map(str, range(20)))):
+        assert 0 <= x.range[0] <= x.price <= x.range[1] <= 1
+        assert 0 <= x.outlook.lower <= x.expected_price <= x.outlook.upper <= 1
 
 
 def test_the_screens_features_by_hand():
@@ -177,10 +170,10 @@ def test_a_light_item_explains_only_a_move_that_is_rare_without_news(offline):
         own = {"question": QUESTION, "history": prices[:2], "target": prices[2]}
         day = transition(news=[item("Up Will the bridge open")], attributions=..., **own)
         explanation = SocialWorldModel.load(Scripted()).explain(day)
-        assert explanation.null_weight == pytest.approx(0.925, abs=0.001)
+        assert explanation.news[0].prior == pytest.approx(0.075, abs=0.001)
         return explanation.explained
 
-    assert [explained(price) for price in (0.45, 0.6, 0.2)] == [False, True, False]
+    assert [explained(price) for price in (0.406, 0.55, 0.25)] == [False, True, False]
 
 
 def test_a_calibration_of_real_days_does_not_shrink_a_typed_headline():

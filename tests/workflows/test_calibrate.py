@@ -3,7 +3,8 @@ import shutil
 
 import pytest
 
-from swm_jax import Calibration, SocialWorldModel, State, SwmError, read_transitions
+from swm_jax import Calibration, Query, SocialWorldModel, State, SwmError, read_transitions
+from swm_jax.method.sampling import Sampling
 from swm_jax.models import trained
 from swm_jax.models.calibration.band import Band
 from swm_jax.models.calibration.correction import Correction
@@ -64,19 +65,15 @@ def test_a_calibrated_forecast_by_hand(world_model, attributor, data):
         forecast = swm.forecast(query.state, query.news)
         assert forecast.delta == pytest.approx(drift + news, abs=1e-12)
         assert forecast.news == plain.news
-        assert forecast.outlook.median_price == query.state.last.p
+        assert swm.forecast(query.state, []).outlook.median_price == query.state.last.p
 
 
 def test_the_median_without_a_calibration(swm, models, data, tmp_path):
     swm("forecast", data / "test.jsonl", *models, "--point", "median", "--out", tmp_path / "o")
     for row in read_lines(tmp_path / "o"):
-        outcomes = [(0, row["null_weight"]), *((n["effect"], n["weight"]) for n in row["news"])]
-        errors = {x: sum(w * abs(x - effect) for effect, w in outcomes) for x, _ in outcomes}
-        assert (row["raw_delta"], row["method"]) == (
-            min(errors, key=errors.get),
-            "swm-prior-median",
-        )
-        assert row["median_price"] == row["pred_price"]
+        assert row["method"] == "swm-prior-median"
+        assert row["median_price"] == row["quantiles"][3] != row["mean_price"]
+        assert row["median_price"] == pytest.approx(row["pred_price"], abs=1e-15)
 
 
 def test_training_rows_are_refused_and_validation_rows_serve(
@@ -123,7 +120,8 @@ def test_it_suits_its_models_wherever_they_lie(
     query = next(read_transitions(data / "test.jsonl")).query
     today = State.daily(query.state.question, [0.4, 0.41], day=swm.horizon)
     for _ in range(2):
-        (answer,) = swm.simulate(today, "It opens", level=0.99)
+        asked = [Query.of(today, "It opens")]
+        (answer,) = swm.forecast_many(asked, level=0.99, sampling=Sampling(jump_share=0.9))
     assert (answer.outlook.lower, answer.outlook.upper) == (0, 1)
     assert caplog.text.count("too few transitions") == 1
     (seen,) = swm.forecast_many([query], keep_fits=True)

@@ -45,7 +45,7 @@ def test_the_method_learns_the_invented_world_by_reading_its_news(backbone, tmp_
     forecast_file(tmp_path / "data/test.jsonl", rows, *models, calibration=calibration)
     assert 1 - evaluate(rows)["all"]["mase"] >= 0.9 * (1 - result.scores["all"]["mase"])
 
-    raises, lowers, distractor = result.simulations
+    raises, lowers, distractor = result.what_if
     assert raises.effect > 0 > lowers.effect
     assert distractor.weight < min(raises.weight, lowers.weight)
     for name in ("data/valid.jsonl", "world_model/model", "attributor/model", "predictions.jsonl"):

@@ -8,19 +8,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from swm_jax.analyst.agreement import agreeing_forecasts
 from swm_jax.analyst.brief.markets import Ahead, MarketBrief, Status, Story
 from swm_jax.analyst.explanations import MIN_MOVE, Explanation, explain
-from swm_jax.analyst.social_world_model import DEFAULT_POLICY, SocialWorldModel
 from swm_jax.corpus.build import BuildSettings
 from swm_jax.corpus.closes import Z_FEWEST, Close, daily_closes, z_scores
 from swm_jax.corpus.current import latest_traded
-from swm_jax.corpus.events import coherent
 from swm_jax.corpus.ranking import NewsIndex
 from swm_jax.corpus.search import is_about
 from swm_jax.corpus.selection import LATEST_FILL_DAYS, NEWS_DAYS, WEEK, unsearched_at
 from swm_jax.corpus.snapshot import Snapshot
 from swm_jax.corpus.store import Window
 from swm_jax.inference.predictions import Prediction, method_name, prediction_row
+from swm_jax.inference.predictor import DEFAULT_POLICY, Predictor
 from swm_jax.method.forecast import Forecast, WeighedItem
 from swm_jax.method.protocols import About
 from swm_jax.method.sampling import JUMP_Z
@@ -76,7 +76,7 @@ class _NoCause:
 class Briefer:
     """Asks the models about the markets of one snapshot, and collects their notes."""
 
-    def __init__(self, swm: SocialWorldModel, snapshot: Snapshot, level: float) -> None:
+    def __init__(self, swm: Predictor, snapshot: Snapshot, level: float) -> None:
         self._swm, self._snapshot, self._level = swm, snapshot, level
         self.index, self._policy = NewsIndex(snapshot.corpus), swm.own_policy(DEFAULT_POLICY)
         self.unsearched = unsearched_at(snapshot.corpus, snapshot.now)
@@ -86,6 +86,8 @@ class Briefer:
             self._swm.attributor = _NoCause()
         self.notes: dict[str, None] = {}
         # The day and the week, and the brief and the ledger, mostly ask the same.
+        self._groups = cache(lambda event_id: snapshot.groups(snapshot.open_in(event_id)))
+        self._rival = cache(lambda x: None if self.refusal(m := Move.of(snapshot, x)) else m)
         self._candidates, self._forecasts = cache(self.index.candidates), cache(self._forecast)
 
     def refusal(self, move: Move) -> str | None:
@@ -134,6 +136,9 @@ class Briefer:
         """
         method = method_name("mean", self._swm.calibration is not None)
         origin, rows = self._swm.origin(method, self._policy.news_cutoff, None), []
+        # Markets share a sort of range unless their days differ, and its hash is slow.
+        by_day = {day_of(move.state.last.t): move.state for move in moves}
+        ranges = {day: self._swm.fits.ranges_id(state) for day, state in by_day.items()}
         issued = {"issued_at": self._snapshot.now, "written_at": written_at, "replayed": is_replay}
         for is_fresh, days in ((False, 1), (False, WEEK), (True, 1), (True, WEEK)):
             for move, (asked, _, x) in zip(
@@ -142,7 +147,11 @@ class Briefer:
                 times = (asked.news[item.news_idx].published or 0 for item in x.news)
                 if not x.unreadable and is_fresh == any(t > move.latest.t for t in times):
                     task = "nowcast" if is_fresh else "forecast"
-                    own = {"task": task, "price_at": move.latest.t, "ranges": self._swm.ranges_id}
+                    own = {
+                        "task": task,
+                        "price_at": move.latest.t,
+                        "ranges": ranges[day_of(move.state.last.t)],
+                    }
                     rows.append(prediction_row(asked, x, origin).model_copy(update=issued | own))
         return rows
 
@@ -159,9 +168,8 @@ class Briefer:
         forecasts = self._swm.forecast_alone(
             (x.query for x in pasts.values()), self._policy, advance
         )
-        abouts = self._swm.abouts
         found = {
-            i: None if forecast.unreadable else explain(pasts[i], forecast, abouts["attributor"])
+            i: None if forecast.unreadable else explain(pasts[i], forecast)
             for i, forecast in zip(pasts, forecasts, strict=True)
         }
         advance(len(moves) - len(pasts))
@@ -172,7 +180,11 @@ class Briefer:
     ) -> list[tuple[Transition, Forecast, Forecast]]:
         """Returns each market's question, its own answer, and the answer that suits its event."""
         now, asked = self._snapshot.now, []
-        for state, latest, *_ in moves:
+        # A market's rivals are always asked too, so that its answer does not depend on the list.
+        groups = dict.fromkeys(self._groups(x.state.event_id)[x.state.market_id] for x in moves)
+        every = {move.state.market_id: move for move in moves}
+        rivals = (x for group in groups for x in group.states if x.market_id not in every)
+        for state, latest, *_ in (*moves, *filter(None, map(self._rival, rivals))):
             close = state.last.t
             # The first target is the next close that is still to come, however old the prices are.
             target = Target(t=close + DAY * ((now - close) // DAY + days))
@@ -185,29 +197,13 @@ class Briefer:
         own = list(
             self._swm.forecast_many(queries, self._policy, level=self._level, keep_fits=True)
         )
-        self.notes |= dict.fromkeys(note for forecast in own for note in forecast.notes)
-        return list(zip(asked, own, self._coherent(asked, own), strict=True))
-
-    def _coherent(self, asked: Sequence[Transition], own: Sequence[Forecast]) -> list[Forecast]:
+        self.notes |= dict.fromkeys(
+            note for forecast in own[: len(moves)] for note in forecast.notes
+        )
         answers = {x.market_id: forecast for x, forecast in zip(asked, own, strict=True)}
-        for event_id in dict.fromkeys(each.event_id for each in asked):
-            states = self._snapshot.open_in(event_id)
-            before = np.array([state.last.p for state in states])
-            alone = before.copy()
-            known = {
-                i: (x, x.outlook)
-                for i, state in enumerate(states)
-                if (x := answers.get(state.market_id)) and x.outlook
-            }
-            for i, (forecast, _) in known.items():
-                before[i], alone[i] = forecast.before_price, forecast.price
-            after = coherent(before, alone, self._snapshot.event(states))
-            for i, (forecast, outlook) in known.items():
-                if abs(change := float(after[i] - alone[i])) > 1e-7:
-                    answers[states[i].market_id] = replace(
-                        forecast, raw_delta=forecast.delta + change, outlook=outlook.leaning(change)
-                    )
-        return list(answers.values())
+        for group in groups:
+            answers |= agreeing_forecasts(group, answers)
+        return list(zip(asked, own, answers.values(), strict=True))[: len(moves)]
 
     def _transition(
         self, state: State, history: Sequence[Price], target: Target, due: float, end: float
@@ -219,7 +215,14 @@ class Briefer:
             news = self._candidates(state.question, window, BuildSettings().max_news)
         return Transition.model_validate(
             state.model_dump(
-                include={"market_id", "event_id", "question", "categories", "platform"}
+                include={
+                    "market_id",
+                    "event_id",
+                    "question",
+                    "categories",
+                    "platform",
+                    "scheduled_end",
+                }
             )
             | {"description": state.rules, "history": history, "target": target}
             | {"news": news}
@@ -284,4 +287,8 @@ def _is_link(url: str) -> bool:
 
 def _ahead(forecast: Forecast) -> Ahead | None:
     x = forecast.outlook
-    return Ahead(day_of(forecast.t), forecast.price, x.lower, x.upper, x.quantiles) if x else None
+    return (
+        Ahead(day_of(forecast.t), forecast.price, x.lower, x.upper, x.quantiles, x.due)
+        if x
+        else None
+    )

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from datetime import date
 from typing import Literal
 
+from swm_jax.analyst.what_ifs import span
+
 Status = Literal["explained", "unexplained", "no news", "quiet", "unknown"]
 
 
@@ -25,6 +27,11 @@ class Ahead:
     lower: float
     upper: float
     quantiles: tuple[float, ...]
+    due: str | None  # The day of the market's scheduled end, if that comes first.
+
+    @property
+    def span(self) -> str:
+        return span(self.lower, self.upper, self.due)
 
 
 @dataclass(frozen=True)

@@ -21,8 +21,7 @@ from swm_jax.evaluation.track_record import TrackRecord, track_record
 from swm_jax.inference import caveats
 from swm_jax.inference.ledger import append, check_ledger, read_ledger
 from swm_jax.inference.predictions import PRIOR_METHOD, Prediction
-from swm_jax.method.forecast import check_reading
-from swm_jax.models.calibration.calibration import DEFAULT_LEVEL
+from swm_jax.method.mixture import DEFAULT_LEVEL, check_reading
 from swm_jax.support.errors import Location, SwmError
 from swm_jax.support.fields import checked_now
 from swm_jax.support.progress import Advance, no_progress, progress
@@ -109,8 +108,9 @@ class Morning:
         """
         check_reading("mean", level)
         corpus, moves, now = self._corpus, self._moves_shown, self._snapshot.now
-        swm, notes = swm.as_of(day_of(now)) if self._is_replay else (copy.copy(swm), [])
-        swm.quiet = True
+        swm = copy.copy(swm)
+        swm.quiet, swm.fits = True, swm.fits.before(day_of(now)) if self._is_replay else swm.fits
+        notes = list(swm.fits.notes)
         # The brief must describe the news that it read, whatever is collected meanwhile.
         faults = list(self._faults())
         briefer = Briefer(swm, self._snapshot, level)
@@ -134,7 +134,7 @@ class Morning:
         )
         notes += ["With no attributor, the news is not weighed."] * (swm.attributor is None)
         notes += caveats.of_models(swm.abouts.values())
-        notes += [note for note in briefer.notes if note == caveats.WITHHELD]
+        notes += [note for note in briefer.notes if note in (caveats.WITHHELD, caveats.DUE)]
         if swm.horizon and day_of(now) <= swm.horizon:
             notes.append(f"The models may know of anything up to {swm.horizon}.")
         prices_at = max((move.latest.t for move in moves), default=None)

@@ -223,7 +223,8 @@ def _row(market: MarketBrief) -> dict[str, Any]:
     row |= {f"week_{end}": getattr(market.week, end, None) for end in ("lower", "upper")}
     story = market.news[0] if market.news and market.status == "explained" else None
     names = {"headline": "title", "source": "source", "published_at": "published_at", "url": "url"}
-    return row | {column: getattr(story, key, None) for column, key in names.items()}
+    row |= {column: getattr(story, key, None) for column, key in names.items()}
+    return row | {"due": market.week and market.week.due}
 
 
 def _sketch(market: MarketBrief) -> dict[str, str]:

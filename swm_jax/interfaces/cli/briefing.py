@@ -13,7 +13,7 @@ from swm_jax.support.tables import Table
 from swm_jax.support.text import plain
 
 if TYPE_CHECKING:
-    from swm_jax.analyst.brief.markets import Ahead, MarketBrief, Story
+    from swm_jax.analyst.brief.markets import MarketBrief, Story
     from swm_jax.analyst.brief.result import Brief
 
 
@@ -85,7 +85,11 @@ def _print_brief(result: "Brief") -> None:
     if result.may_move:
         _say("What may move next")
     for market in result.may_move[:MOST_LIKELY]:
-        _say(f"{market.question} From {market.latest_price:.3f}: {_span(market.tomorrow)}.", 2)
+        span = market.tomorrow and market.tomorrow.span
+        _say(
+            f"{market.question} From {market.latest_price:.3f}: {span}.",
+            2,
+        )
         for story in market.coming[:1]:
             _print_story(story)
     for line in ("", *(f"{x.question} {x.why}" for x in result.absent), result.verdict):
@@ -114,7 +118,8 @@ def _print_markets(result: "Brief") -> None:
         move = {"Price": market.price, "Change": market.change, "Unusual": market.unusual}
         if any(each.latest_price != each.price for each in result.markets):
             move["Latest"] = market.latest_price
-        ahead = {"Tomorrow": _span(market.tomorrow), "In a week": _span(market.week)}
+        days = {"Tomorrow": market.tomorrow, "In a week": market.week}
+        ahead = {name: x and x.span for name, x in days.items()}
         return {"Market": market.question, **move, "Move": market.status, **ahead}
 
     title = f"All markets, with {100 * result.level:g}% ranges"
@@ -133,10 +138,6 @@ def _print_story(story: "Story") -> None:
     _say(f"{story.title} ({', '.join(facts)}) {story.reason or ''}", 6)
     if story.url:
         print(" " * 8 + plain(story.url))
-
-
-def _span(ahead: "Ahead | None") -> str | None:
-    return f"{ahead.lower:.3f} to {ahead.upper:.3f}" if ahead else None
 
 
 def _say(text: str, indent: int = 0) -> None:

@@ -56,8 +56,7 @@ def demo(
         print("The markets, prices and news below are INVENTED. They show that the method learns,")
         print("and say nothing about how well it forecasts real markets.\n")
     print_scores(result.scores, *result.variants.items())
-    what_if_tables.print_simulations(result.state, result.simulations)
-    what_if_tables.print_notes(result.simulations)
+    what_if_tables.print_what_if(result.what_if)
     print(f"The models and predictions are in {out}. For a page, run: swm serve {out}")
 
 

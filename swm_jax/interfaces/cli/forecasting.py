@@ -92,4 +92,3 @@ def explain(
         print_json(asdict(explanation))
     else:
         what_if_tables.print_explanation(explanation)
-        what_if_tables.print_notes([explanation])

@@ -1,8 +1,6 @@
 """`swm simulate`: what headlines or scenarios would do, to a typed market or across a corpus."""
 
 import logging
-from collections.abc import Sequence
-from dataclasses import replace
 from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -22,8 +20,6 @@ from swm_jax.interfaces.cli.options import (
 from swm_jax.support.errors import SwmError, located
 
 if TYPE_CHECKING:
-    from swm_jax.analyst.across import Impacts
-    from swm_jax.method.simulations import Rollout, Scenarios
     from swm_jax.method.types import State
 
 log = logging.getLogger(__name__)
@@ -85,14 +81,14 @@ def simulate(
     Example: swm simulate --corpus corpus.db --news "Powell resigns" --days 7 --figure fed.png
     """
     from swm_jax.analyst import across
-    from swm_jax.analyst.scenarios import read_timelines, timelines_of
-    from swm_jax.method.forecast import check_reading
+    from swm_jax.analyst.paths import follow
+    from swm_jax.analyst.scenarios import Plan, read_plan, read_scenarios, typed
+    from swm_jax.method.mixture import check_reading
     from swm_jax.support.progress import progress
 
     if bool(news) == bool(scenarios):
         raise SwmError("Give either --news TEXT or --scenarios FILE, to say what happens.")
     check_reading(point, level)
-    reading: dict[str, Any] = {"point": point, "level": level}
     if figure:
         from swm_jax.analyst.figure import check_figure, write_figure
 
@@ -102,24 +98,27 @@ def simulate(
             raise SwmError(
                 "Give --corpus or --market in place of --question, --prices and --rules."
             )
-        timelines, length = read_timelines(scenarios) if scenarios else timelines_of(news, None, 1)
+        plan = read_plan(scenarios) if scenarios else Plan.either(news, None, 1)
         source, market = _located(corpus, market or [], exchange_url)
-        choice = across.choose(source, timelines, market, event, date)
-        swm = flags.load(calibration)
-        swm.quiet = not as_json  # A table has the notes at its foot.
-        result = swm.impacts(choice, timelines, days or length, bool(news), **reading)
-        _print_impacts(result, bool(market), as_json)
-        impacts = result.impacts
+        asked = across.choose(source, plan._replace(days=days or plan.days), market, event, date)
     else:
-        markets = _typed(_state(question, prices, rules, date, bool(news)), news, scenarios, days)
-        swm = flags.load(calibration)
-        swm.quiet = not as_json
-        with progress("Simulating days", max(each.length for each in markets)) as advance:
-            rollouts = swm.roll_out_many(markets, advance, **reading)
-        _print_rollouts(rollouts, bool(news), as_json)
-        impacts = across.impacts_in(rollouts, bool(news))
+        state = _state(question, prices, rules, date, bool(news))
+        markets = (
+            [(state, Plan.of(news, {}, 1))]
+            if state and news
+            else read_scenarios(scenarios or "", state)
+        )
+        asked = typed(*((x, plan._replace(days=days or plan.days)) for x, plan in markets))
+    swm = flags.load(calibration)
+    swm.quiet = not as_json  # A table has the notes at its foot.
+    with progress("Simulating days", max(asked.days.values())) as advance:
+        result = follow(swm, asked, advance, point, level)
+    if as_json:
+        print_json(result.as_json())
+    else:
+        tables.print_what_if(result, by_market=bool(asked.named or not result.impacts[0].keys))
     if figure and not flags.dry_run:
-        write_figure(figure, impacts)
+        write_figure(figure, result.impacts)
 
 
 def _located(corpus: Path | None, markets: list[str], url: str | None) -> tuple[Any, list[str]]:
@@ -162,38 +161,3 @@ def _state(
     except (SwmError, ValueError) as error:
         raise SwmError(getattr(error, "message", str(error)), field="--prices") from None
     return State.daily(question, numbers, rules=rules, day=last or day)
-
-
-def _typed(
-    state: "State | None", news: list[str] | None, file: str | None, days: int | None
-) -> list["Scenarios"]:
-    from swm_jax.analyst.scenarios import each_alone, read_scenarios
-
-    if state and not file:
-        return [each_alone(state, news, days or 1)]
-    return [replace(each, days=days or each.days) for each in read_scenarios(file or "", state)]
-
-
-def _print_rollouts(rollouts: Sequence["Rollout"], are_headlines: bool, as_json: bool) -> None:
-    from swm_jax.method.simulations import as_what_if
-
-    if not are_headlines:
-        if as_json:
-            return print_json([rollout.as_json() for rollout in rollouts])
-        tables.print_rollouts(rollouts)
-    for rollout in rollouts if are_headlines else ():
-        quiet, *what_ifs = map(as_what_if, rollout.paths.values())
-        if as_json:
-            return print_json([what_if.as_json() for what_if in what_ifs])
-        tables.print_simulations(rollout.state, what_ifs, quiet)
-    tables.print_notes(rollouts)
-
-
-def _print_impacts(result: "Impacts", are_named: bool, as_json: bool) -> None:
-    if as_json:
-        print_json(result.as_json())
-    elif are_named:
-        _print_rollouts(result.rollouts(), result.are_headlines, as_json)
-    else:
-        tables.print_impacts(result)
-        tables.print_notes([result])

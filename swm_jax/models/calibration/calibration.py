@@ -4,15 +4,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
-from typing import TYPE_CHECKING, Self, get_args
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat
 
 from swm_jax.method.candidates import Cutoff
-from swm_jax.method.forecast import QUANTILES, Forecast, Outlook, Point, clip_price
+from swm_jax.method.mixture import Mixture, Point
 from swm_jax.method.sampling import Sampling
-from swm_jax.method.types import Price
 from swm_jax.models.calibration.band import Band, fit_band
 from swm_jax.models.calibration.cases import Case, Cases, Signals
 from swm_jax.models.calibration.correction import Correction, fit_correction, loss, out_of_fold
@@ -27,7 +26,6 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 KIND = "calibration"
-DEFAULT_LEVEL = 0.9
 MIN_CASES = 10
 CALIBRATION = json_kind("a calibration", "kind", "band")
 DRIFT_COLUMNS = ("drift_last_change", "drift_price", "drift_volatility")
@@ -105,44 +103,10 @@ class Calibration(_Stored):
     def corrections(self) -> dict[Point, Correction]:
         return {"mean": self.mean, "median": self.median}
 
-    def apply(
-        self,
-        history: Sequence[Price],
-        forecast: Forecast,
-        point: Point = "mean",
-        level: float = DEFAULT_LEVEL,
-    ) -> Forecast:
-        """Returns the calibrated forecast. Its items keep the models' own weights and effects."""
-        change, outlook = self.outlook(Signals.of(history, forecast), point, level)
-        return replace(forecast, raw_delta=change, outlook=outlook)
-
-    def outlook(self, signals: Signals, point: Point, level: float) -> tuple[float, Outlook]:
-        """Returns the change at `point`, not yet clipped to a price of 0 to 1, and the outlook."""
-        drift, change = {}, {}
-        for name, correction in self.corrections.items():
-            drift[name] = float(correction.from_prices(signals))
-            change[name] = drift[name] + float(correction.from_news(signals, name))
-        lower, upper = self.band.interval(signals, change["median"], level)
-        median = clip_price(signals.price + change["median"])
-        ends = (self.band.interval(signals, change["median"], abs(2 * q - 1)) for q in QUANTILES)
-        quantiles = [
-            median if q == 0.5 else x[q > 0.5] for q, x in zip(QUANTILES, ends, strict=True)
-        ]
-        return change[point], Outlook(
-            point=point,
-            drift=drift[point],
-            mean_price=clip_price(signals.price + change["mean"]),
-            median_price=median,
-            level=level,
-            lower=float(lower),
-            upper=float(upper),
-            rise_probability=self.band.rise_probability(signals, change["median"]),
-            quantiles=tuple(np.sort(quantiles).tolist()),
-        )
-
-    def news_alone(self, history: Sequence[Price], forecast: Forecast, point: Point) -> float:
-        """Returns only the shrunk news term, for days that the drift and the band do not suit."""
-        return float(self.corrections[point].from_news(Signals.of(history, forecast), point))
+    def apply(self, signals: Signals, mixture: Mixture) -> Mixture:
+        """Shrinks the effects, and gives no news the drift and the band."""
+        mean, median = (float(x.from_prices(signals)) for x in self.corrections.values())
+        return _banded(self.mean.shrunk(mixture), self.band.row(signals, median), mean)
 
     @property
     def step(self) -> float | None:
@@ -174,7 +138,7 @@ class Calibration(_Stored):
             f"uses {cutoff}. Use the same cutoff for both."
         )
 
-    def misfits(self, level: float, sampling: Sampling | None = None) -> Iterator[str]:
+    def misfits(self, level: float, on_jumps: bool = False) -> Iterator[str]:
         """Yields warnings about a use of the calibration that is allowed, but suits it poorly."""
         if level > self.band.highest_level + 1e-9:
             yield (
@@ -182,7 +146,7 @@ class Calibration(_Stored):
                 f"interval is all of 0 to 1. Use {int(100 * self.band.highest_level) / 100} or "
                 "less, or calibrate on more transitions."
             )
-        if self.source and sampling and sampling.favours_jumps and not self.favours_jumps:
+        if self.source and on_jumps and not self.favours_jumps:
             yield (
                 "These transitions favour jumps, which nobody can pick in advance. The intervals "
                 "are for ordinary days, so they will be too narrow for these."
@@ -211,22 +175,36 @@ def fit_calibration(past: Sequence[Case], source: Source | None = None) -> Calib
     which has a cross-validation of its own, is repeated inside an outer set of folds.
     """
     cases = Cases.of(past)
-    corrections = {point: fit_correction(cases, point) for point in get_args(Point)}
-    unseen = {point: out_of_fold(cases, point) for point in get_args(Point)}
-    prices, news = unseen["median"]
-    uses_news = corrections["median"].shrink > 0
-    band = fit_band(cases, prices + news * uses_news, uses_news)
-    gains = {point: _gain(cases, point, *unseen[point]) for point in unseen}
-    return Calibration(source=source, gains=gains, band=band, **corrections)
-
-
-def _gain(cases: Cases, point: Point, prices: np.ndarray, news: np.ndarray) -> Gain:
-    def removed(change: np.ndarray) -> float:
-        before, after = (loss(cases.delta - c, point)[cases.held_out].sum() for c in (0, change))
-        return float(1 - after / before) if before else 0.0
-
-    return Gain(
-        prices=removed(prices),
-        news=removed(prices + news) - removed(prices),
-        uncalibrated=removed(cases.signals.news(point)),
+    mean, median = fit_correction(cases, "mean"), fit_correction(cases, "median")
+    (drift, kept), (centre, _) = out_of_fold(cases, "mean"), out_of_fold(cases, "median")
+    # If the news is not used, the cases with only prices give errors too.
+    used = cases.held_out if mean.shrink else np.ones(len(past), bool)
+    band = fit_band(
+        cases.where(used), (centre + bool(mean.shrink) * kept * cases.signals.median)[used]
     )
+    own, calibrated = np.zeros(len(past)), centre.copy()
+    for i, case in enumerate(past):
+        if case.mixture:
+            own[i] = case.mixture.at("median") - case.mixture.price
+        if case.mixture and kept[i]:
+            shrunk = Correction(shrink=kept[i]).shrunk(case.mixture)
+            banded = _banded(shrunk, band.row(case.signals, centre[i]), drift[i])
+            calibrated[i] = banded.at("median") - banded.price
+    gains = {
+        "mean": _gain(cases, "mean", drift, drift + kept * cases.signals.mean, cases.signals.mean),
+        "median": _gain(cases, "median", centre, calibrated, own),
+    }
+    median = median.model_copy(update={"shrink": mean.shrink, "gate": mean.gate})
+    return Calibration(source=source, gains=gains, mean=mean, median=median, band=band)
+
+
+def _banded(mixture: Mixture, row: np.ndarray, drift: float) -> Mixture:
+    """The band's errors already hold all doubt about the effects."""
+    return replace(mixture, usual=row, drift=drift, doubt=0)
+
+
+def _gain(cases: Cases, point: Point, *changes: np.ndarray) -> Gain:
+    """The changes are those forecast from prices, with the news too, and with no calibration."""
+    before, *after = (loss(cases.delta - x, point)[cases.held_out].sum() for x in (0, *changes))
+    prices, both, own = (float(1 - each / before) if before else 0.0 for each in after)
+    return Gain(prices=prices, news=both - prices, uncalibrated=own)

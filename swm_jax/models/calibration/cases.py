@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from swm_jax.method.forecast import Forecast, Point
-from swm_jax.method.ranges import horizon_of
+from swm_jax.corpus.horizons import horizon_of
+from swm_jax.method.mixture import Mixture
 from swm_jax.method.sampling import WINDOW, recent_changes
 from swm_jax.method.types import Price, Transition
 from swm_jax.support.times import DAY
@@ -22,19 +22,21 @@ class Signals(NamedTuple):
     volatility: Any  # The mean size of the recent changes.
     known: Any  # The history's number of changes, as a share of a full window's.
     null_weight: Any
-    # The weighted mean, median and standard deviation of the effects, where no news has effect 0.
+    # The weighted mean and median of the effects, where no news has an effect of 0.
     mean: Any
     median: Any
-    spread: Any
 
     @classmethod
-    def of(cls, history: Sequence[Price], forecast: Forecast | None = None) -> "Signals":
-        """Reads the signals. Without a forecast, they are those of a day with no news."""
+    def of(cls, history: Sequence[Price], mixture: Mixture | None = None) -> "Signals":
+        """Reads the signals. Without a mixture, they are those of a day with no news."""
         changes = recent_changes(history)
         last, volatility = (changes[-1], abs(changes).mean()) if changes.size else (0.0, 0.0)
-        news = (1.0, 0.0, 0.0, 0.0)
-        if forecast and forecast.news:
-            news = (forecast.null_weight or 0.0, *forecast.mixture())
+        news = (1.0, 0.0, 0.0)
+        if mixture and mixture.parts:
+            weights = [1 - mixture.weight, *(part.weight for part in mixture.parts)]
+            effects = [0, *(part.effect for part in mixture.parts)]
+            median = np.quantile(effects, 0.5, weights=weights, method="inverted_cdf")
+            news = (weights[0], mixture.change, float(median))
         return cls(history[-1].p, last, volatility, changes.size / (WINDOW - 1), *news)
 
     @property
@@ -46,9 +48,6 @@ class Signals(NamedTuple):
         side = self.price - 0.5
         return np.stack([self.last_change, side, self.volatility * side], axis=-1)
 
-    def news(self, point: Point) -> Any:
-        return self.mean if point == "mean" else self.median
-
 
 class Case(NamedTuple):
     """One past transition: its signals, and the change that really followed."""
@@ -57,17 +56,17 @@ class Case(NamedTuple):
     delta: float
     event: str
     t: float
-    # True if the models forecast it without having trained on it. Other cases have no forecast, so
-    # they cannot teach how far to trust the news.
-    held_out: bool
+    # The models' own forecast, if they made one without having trained on it. Other cases cannot
+    # teach how far to trust the news.
+    mixture: Mixture | None
     horizon: int = 1
 
     @classmethod
-    def of(cls, transition: Transition, forecast: Forecast | None = None) -> "Case":
+    def of(cls, transition: Transition, mixture: Mixture | None = None) -> "Case":
         assert transition.delta is not None, "Transitions with no target price are left out."
-        signals = Signals.of(transition.history, forecast)
+        signals = Signals.of(transition.history, mixture)
         facts = transition.delta, transition.event_id, transition.t
-        return cls(signals, *facts, bool(forecast), horizon_of(transition.step))
+        return cls(signals, *facts, mixture, horizon_of(transition.step))
 
 
 class Cases(NamedTuple):
@@ -81,10 +80,11 @@ class Cases(NamedTuple):
 
     @classmethod
     def of(cls, cases: Sequence[Case]) -> "Cases":
-        signals, delta, events, times, held_out, _ = zip(*cases, strict=True)
+        signals, delta, events, times, mixtures, _ = zip(*cases, strict=True)
         groups = [int(t // (7 * DAY)) for t in times] if has_few_events(cases) else events
         numbers = np.unique(np.array(groups, object), return_inverse=True)[1]
-        return cls(Signals(*np.array(signals).T), np.array(delta), numbers, np.array(held_out))
+        held_out = np.array([mixture is not None for mixture in mixtures])
+        return cls(Signals(*np.array(signals).T), np.array(delta), numbers, held_out)
 
     def where(self, mask: np.ndarray) -> "Cases":
         signals = Signals(*(values[mask] for values in self.signals))
@@ -96,5 +96,5 @@ def has_few_events(cases: Sequence[Case]) -> bool:
 
     Cases are then grouped by week, so that even a single market can be calibrated.
     """
-    events = {case.event for case in cases if case.held_out} or {case.event for case in cases}
+    events = {case.event for case in cases if case.mixture} or {case.event for case in cases}
     return len(events) < MIN_GROUPS

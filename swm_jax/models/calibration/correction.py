@@ -1,12 +1,13 @@
 """A correction gives the calibrated change: drift + shrink × the models' news term."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Annotated, Any
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
-from swm_jax.method.forecast import Point
+from swm_jax.method.mixture import Mixture, Part, Point
 from swm_jax.models.calibration.cases import MIN_GROUPS, Cases, Signals
 
 FOLDS = 5
@@ -30,8 +31,14 @@ class Correction(BaseModel):
     def from_prices(self, signals: Signals) -> Any:
         return signals.prices @ self.drift
 
-    def from_news(self, signals: Signals, point: Point) -> Any:
-        return self.shrink * signals.news(point) * (signals.null_weight <= self.gate)
+    def kept(self, null_weight: Any) -> Any:
+        """Returns the share of the news term that counts on a day with this null weight."""
+        return self.shrink * (null_weight <= self.gate + 1e-9)
+
+    def shrunk(self, mixture: Mixture) -> Mixture:
+        kept = self.kept(1 - mixture.weight)
+        parts = (Part(x.item, x.weight, kept * x.effect) for x in mixture.parts)
+        return replace(mixture, parts=tuple(parts))
 
 
 def loss(errors: np.ndarray, point: Point) -> np.ndarray:
@@ -40,9 +47,14 @@ def loss(errors: np.ndarray, point: Point) -> np.ndarray:
 
 
 def fit_correction(cases: Cases, point: Point) -> Correction:
-    """Fits the drift first, so that the news is credited only with what prices cannot explain."""
+    """Fits the drift first, so that the news is credited only with what prices cannot explain.
+
+    A mixture has one effect for each item, so only the mean's correction shrinks the news.
+    """
     drift, trust = _fit_and_test(cases, point, _fit_drift)
     prices = Correction(drift=tuple(trust * np.array(drift.drift)))
+    if point == "median":
+        return prices
     rest = cases._replace(delta=cases.delta - prices.from_prices(cases.signals))
     news, trust = _fit_and_test(rest.where(cases.held_out), point, _fit_news)
     return Correction(
@@ -53,18 +65,16 @@ def fit_correction(cases: Cases, point: Point) -> Correction:
 def out_of_fold(
     cases: Cases, point: Point, fit: Callable[[Cases, Point], Correction] = fit_correction
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Returns each case's change from prices and its change from news.
+    """Returns each case's drift, and the share of its news that is kept.
 
     Both come from a correction that was fitted without the case's group.
     """
-    prices, news = np.zeros((2, len(cases.delta)))
+    drift, kept = np.zeros((2, len(cases.delta)))
     for fold in _folds(cases):
         correction, signals = fit(cases.where(~fold), point), cases.where(fold).signals
-        prices[fold], news[fold] = (
-            correction.from_prices(signals),
-            correction.from_news(signals, point),
-        )
-    return prices, news
+        drift[fold] = correction.from_prices(signals)
+        kept[fold] = correction.kept(signals.null_weight)
+    return drift, kept
 
 
 def _folds(cases: Cases) -> Iterator[np.ndarray]:
@@ -89,7 +99,8 @@ def _fit_and_test(
     groups, index = np.unique(cases.group, return_inverse=True)
     if len(groups) < MIN_GROUPS - 1:  # One group may be set aside in an outer fold.
         return Correction(), 0.0
-    errors = cases.delta - np.add(*out_of_fold(cases, point, fit))
+    drift, kept = out_of_fold(cases, point, fit)
+    errors = cases.delta - drift - kept * cases.signals.mean
     gains = np.bincount(index, loss(cases.delta, point) - loss(errors, point))
     gain, standard_error = gains.mean(), gains.std(ddof=1) / np.sqrt(len(gains))
     if gain > standard_error:
@@ -110,7 +121,8 @@ def _fit_drift(cases: Cases, point: Point) -> Correction:
 
 
 def _fit_news(cases: Cases, point: Point) -> Correction:
-    terms = np.array([Correction(shrink=1, gate=g).from_news(cases.signals, point) for g in GATES])
+    kept = [Correction(shrink=1, gate=gate).kept(cases.signals.null_weight) for gate in GATES]
+    terms = np.array(kept) * cases.signals.mean
     losses = np.array([loss(cases.delta - s * terms, point).sum(axis=1) for s in SHRINKS])
     # On a tie, `argmin` picks the least weight on the news and then the widest gate.
     shrink, gate = np.unravel_index(losses.argmin(), losses.shape)

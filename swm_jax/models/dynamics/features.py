@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from swm_jax.method.forecast import log_odds
+from swm_jax.method.quantiles import log_odds
 from swm_jax.method.sampling import WINDOW
 from swm_jax.method.types import Price
 

@@ -13,7 +13,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 from scipy.special import ndtri
 
-from swm_jax.method.ranges import MAX_HORIZON
+from swm_jax.corpus.horizons import MAX_HORIZON
 from swm_jax.method.sampling import WINDOW
 from swm_jax.method.types import State
 from swm_jax.models.dynamics.features import TICK, features, is_central, ticks, windows_of

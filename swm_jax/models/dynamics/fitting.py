@@ -15,9 +15,9 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from swm_jax.corpus.horizons import MAX_HORIZON
 from swm_jax.corpus.outcomes import Outcomes
 from swm_jax.method.metrics import interval_score
-from swm_jax.method.ranges import MAX_HORIZON
 from swm_jax.method.sampling import WINDOW
 from swm_jax.models.dynamics import fitted
 from swm_jax.models.dynamics.features import features, is_central, ticks, volatility

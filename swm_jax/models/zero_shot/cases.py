@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from swm_jax.method.forecast import log_odds
+from swm_jax.method.quantiles import log_odds
 from swm_jax.method.types import NewsItem
 from swm_jax.models.zero_shot.reader import Pair
 from swm_jax.models.zero_shot.verdicts import Verdict

@@ -1,4 +1,4 @@
-"""The fitted constants that turn the verdicts' chances into effects, ranges and weights.
+"""The fitted constants that turn the verdicts' chances into effects and weights.
 
 benchmarks/fit_zero_shot.py fits them and writes constants.json.
 """

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-from swm_jax.method.forecast import EDGE
+from swm_jax.method.quantiles import EDGE
 from swm_jax.models.qwen.folder import ModelFolder
 from swm_jax.models.qwen.tokens import Prompt
 from swm_jax.models.zero_shot.reader import Reader

@@ -51,7 +51,7 @@ class ReaderHead(nnx.Module):
     def effects(self, states: jax.Array, price: jax.Array) -> jax.Array:
         """Returns the effects of real news. [..., D], [...] -> [...]"""
         step, room, reach = self.sizes[...]
-        return Sizes(step, room, reach.clip(0, 1), 0).effect(self.chances(states, price), price)
+        return Sizes(step, room, reach.clip(0, 1)).effect(self.chances(states, price), price)
 
     @staticmethod
     def reader(folder: ModelFolder, cache: AnswerCache | None) -> Reader:
@@ -67,7 +67,7 @@ class ReaderHead(nnx.Module):
         """Returns the weights with which the head gives exactly the effects of `zero-shot`."""
         usual, spread, weight, bias = classifier_for(reader)
         own = {"usual": usual, "spread": spread, "verdicts": weight / UNIT, "bias": bias}
-        return own | {"sizes": np.array(Constants.shipped().real[:3])}
+        return own | {"sizes": np.array(Constants.shipped().real)}
 
 
 def head_for(template: str) -> type[ReaderHead | FirstHead] | None:

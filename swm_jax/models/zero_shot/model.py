@@ -6,8 +6,9 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+from scipy.special import softmax
 
-from swm_jax.method.mixture import softmax, worth_reading
+from swm_jax.method.candidates import worth_reading
 from swm_jax.method.protocols import About, Remarks
 from swm_jax.method.types import Query
 from swm_jax.models.backbones import RELEASE_DATES
@@ -16,7 +17,7 @@ from swm_jax.models.zero_shot import screen
 from swm_jax.models.zero_shot.classifier import Classifier, classifier_for, classifier_id
 from swm_jax.models.zero_shot.constants import BACKBONE, Constants
 from swm_jax.models.zero_shot.reader import Reader, check_question
-from swm_jax.models.zero_shot.verdicts import given_price, typed_weights
+from swm_jax.models.zero_shot.verdicts import as_the_cause, given_price, typed_weights
 from swm_jax.support.cache import AnswerCache, cache_key
 from swm_jax.support.errors import Location
 from swm_jax.support.hub import download_size
@@ -66,7 +67,6 @@ class ZeroShot:
             data_sha256={"data.train": constants.data_sha256},
             max_items=MAX_ITEMS,
             min_odds=MIN_ODDS,
-            ordinary_days=True,
             two_sizes=True,
             notes=tuple(notes),
         )
@@ -80,15 +80,15 @@ class ZeroShot:
         prices = np.repeat([query.state.last.p for query in queries], counts)
         return np.split(given_price(chances, prices), np.cumsum(counts, dtype=int))[:-1]
 
-    def effects(self, queries: Sequence[Query]) -> list[np.ndarray]:
-        return [
-            self.constants.sizes(query).effect(chances, np.array(query.state.last.p))
-            for query, chances in zip(queries, self.verdicts(queries), strict=True)
-        ]
+    def branches(self, queries: Sequence[Query]) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Returns each verdict's chance if the item is the cause, and its move. [items, 5] twice"""
+        moves = (
+            self.constants.sizes(x).moves(np.full(len(x.news), x.state.last.p)) for x in queries
+        )
+        return list(zip(map(as_the_cause, self.verdicts(queries)), moves, strict=True))
 
-    def ranges(self, query: Query) -> list[tuple[float, float]]:
-        sizes, price = self.constants.sizes(query), np.array(query.state.last.p)
-        return [sizes.range(chances, price) for chances in self.verdicts([query])[0]]
+    def effects(self, queries: Sequence[Query]) -> list[np.ndarray]:
+        return [(chances * moves).sum(axis=1) for chances, moves in self.branches(queries)]
 
     def weights(self, queries: Sequence[Query]) -> list[np.ndarray]:
         """Reads all supposed news. Real news is screened, and read only if it may matter."""

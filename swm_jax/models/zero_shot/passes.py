@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from swm_jax.method.mixture import chunks
 from swm_jax.models.qwen.packing import shared_tokens
 from swm_jax.models.qwen.tokens import Prompt
+from swm_jax.support.chunks import chunks
 
 BLOCK = 8
 SIZES = (6, 12, 24)  # A pass has one of these numbers of blocks, since each has to be compiled.

@@ -7,15 +7,10 @@ from enum import IntEnum
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
 
-from swm_jax.method.forecast import log_odds, moved
-
-LEVEL = 0.8  # A range is meant to hold this share of the outcomes.
 SETTLED = (0.005, 0.99)  # A market that is all but settled trades at these prices.
 TICK = 0.0005  # No market trades nearer to 0 or 1.
 LONG_SHOT = 0.02  # Hardly any training case starts nearer to 0 or 1.
-_NOISE = ndtri(np.linspace(0.005, 0.995, 100))  # These stand for a normal distribution.
 
 
 class Verdict(IntEnum):
@@ -27,12 +22,11 @@ class Verdict(IntEnum):
 
 
 class Sizes(NamedTuple):
-    """How far each verdict moves a price. `moves` and `effect` also take JAX's arrays."""
+    """How far each verdict moves a price. It also takes JAX's arrays."""
 
     step: Any  # How far the log-odds rise or fall from a price of 0.5.
     room: Any  # How much larger that step is away from the nearer end than towards it.
     reach: Any  # How much of the further way to 0 or 1 a headline goes if it settles the question.
-    deviation: float  # How far the log-odds stray from those sizes.
 
     def moves(self, price: Any) -> Any:
         """[...] -> [..., V]"""
@@ -50,16 +44,7 @@ class Sizes(NamedTuple):
 
     def effect(self, chances: Any, price: Any) -> Any:
         """Returns the mean move, if the headline is the cause. [..., V], [...] -> [...]"""
-        return (_as_the_cause(chances) * self.moves(price)).sum(-1)
-
-    def range(self, chances: np.ndarray, price: np.ndarray) -> tuple[float, float]:
-        """Returns where one headline takes the price 4 times in 5, if it is the cause."""
-        shifts = log_odds(price + self.moves(price)) - log_odds(price)
-        prices = moved(price, shifts[:, None] + self.deviation * _NOISE).ravel()
-        weights, tail = _as_the_cause(chances).clip(0).repeat(len(_NOISE)), (1 - LEVEL) / 2
-        low, high = np.quantile(prices, [tail, 1 - tail], weights=weights, method="inverted_cdf")
-        mean = price + self.effect(chances, price)  # A rare upset can pull this outside.
-        return float(min(low, mean)), float(max(high, mean))
+        return (as_the_cause(chances) * self.moves(price)).sum(-1)
 
 
 def given_price(chances: Any, price: Any) -> Any:
@@ -92,7 +77,7 @@ def typed_weights(chances: np.ndarray) -> np.ndarray:
     return np.append(sum(total * each / max(each.sum(), 1e-300) for total, each in parts), null)
 
 
-def _as_the_cause(chances: Any) -> Any:
+def as_the_cause(chances: Any) -> Any:
     """Supposes that the headline does something, as far as that is believable.
 
     Small chances are noise, which must not add up to a large effect. So they are not scaled up if
@@ -105,4 +90,4 @@ def _as_the_cause(chances: Any) -> Any:
     larger, total = xp.maximum(down, up).clip(1e-9), (down + up).clip(0.5)
     no, yes = no * down / larger, yes * up / larger
     rest = (total - down - up).clip(0)
-    return xp.stack([no, down - no, rest, up - yes, yes], -1) / total[..., None]
+    return xp.stack([no, down - no, rest, up - yes, yes], -1).clip(0) / total[..., None]

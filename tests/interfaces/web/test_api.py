@@ -41,6 +41,7 @@ def test_simulate_equals_the_library(url, models):
         assert (got["price"], got["weight"]) == pytest.approx((expected.price, expected.weight))
         outlook = got["path"][0]["outlook"]
         assert outlook.pop("quantiles") == pytest.approx(expected.outlook.quantiles)
+        assert outlook.pop("due") is None
         assert outlook == pytest.approx(expected.outlook.as_row())
     path = models.roll_out(STATE, timelines, 3).paths["0"]
     assert [s["price"] for s in answer["scenarios"]["0"]] == pytest.approx([s.price for s in path])

@@ -6,7 +6,8 @@ import pandas as pd
 import pytest
 
 from swm_jax import SocialWorldModel, State, SwmError
-from swm_jax.analyst.scenarios import read_scenarios
+from swm_jax.analyst.paths import follow
+from swm_jax.analyst.scenarios import read_scenarios, typed
 from swm_jax.corpus.lookup import read_state
 from swm_jax.corpus.store import Market, open_corpus
 from swm_jax.inference.forecast_file import forecast_file
@@ -83,7 +84,7 @@ def test_a_corpus_and_a_scenario_file_give_their_markets_fields(model, corpus, t
     assert model.read == "Roads|kalshi||||Good"
     market = {"question": "Q?", "prices": [0.4], "scenarios": {"a": {"2": "Good"}}, **FIELDS}
     (tmp_path / "s.json").write_text(json.dumps({"markets": [market]}))
-    swm.roll_out_many(read_scenarios(tmp_path / "s.json"))
+    follow(swm, typed(*read_scenarios(tmp_path / "s.json")))
     assert model.read == "Roads, Local news|kalshi|1200|||Good"
 
 

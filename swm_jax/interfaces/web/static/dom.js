@@ -11,7 +11,7 @@ export function element(tag, properties, ...children) {
 export const price = (value) => (value === null ? "–" : value.toFixed(3));
 export const change = (value) => (value === null ? "–" : (value <= -0.0005 ? "−" : "+") + Math.abs(value).toFixed(3));
 export const percent = (value) => (value === null ? "–" : `${Math.round(100 * value)}%`);
-export const interval = (outlook) => (outlook ? `${price(outlook.lower)} to ${price(outlook.upper)}` : "–");
+export const interval = (outlook) => (outlook ? `${price(outlook.lower)} to ${price(outlook.upper)}${outlook.due ? ` (due ${outlook.due})` : ""}` : "–");
 export const dayOf = (t) => new Date(1000 * t).toISOString().slice(0, 10);
 // A daily close is taken just after midnight, so only another price needs its time.
 export const when = (t) => dayOf(t) + (t % 86400 < 60 ? "" : ` at ${new Date(1000 * t).toISOString().slice(11, 16)} UTC`);

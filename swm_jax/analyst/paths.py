@@ -1,0 +1,227 @@
+"""Follows hypothetical news through markets, a day at a time.
+
+A timeline is followed twice: once from the prices that its news would cause, and once from the
+expected prices. An effect depends on the price that it starts from, so both must be asked.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from swm_jax.analyst.agreement import agreeing
+from swm_jax.analyst.scenarios import Asked, Headline, Scenario
+from swm_jax.analyst.what_ifs import Impact, Simulation, Total, WhatIf, in_words
+from swm_jax.corpus.horizons import is_daily
+from swm_jax.inference import caveats
+from swm_jax.inference.predictor import Predictor
+from swm_jax.method.forecast import NO_NEWS, Forecast
+from swm_jax.method.mixture import DEFAULT_LEVEL, Mixture, Point, check_reading
+from swm_jax.method.types import Price, Query, State
+from swm_jax.support.progress import Advance, no_progress
+from swm_jax.support.times import DAY, day_of
+
+_Supposed = tuple[State, tuple[Headline, ...]]  # A state, and the headlines of the day after it.
+
+
+def follow(
+    predictor: Predictor,
+    asked: Asked,
+    advance: Advance = no_progress,
+    point: Point = "mean",
+    level: float = DEFAULT_LEVEL,
+) -> WhatIf:
+    """Takes each day of all paths together, so that they share the models' batches."""
+    check_reading(point, level)
+    for state in dict.fromkeys(state for each in asked.scenarios for state in each.read):
+        predictor.check(Query.of(state, ()))
+        if predictor.invented:
+            caveats.check_invented_market(state.question)
+    markets = {
+        group: [_Market(predictor, state, days, point, level) for state in group.states]
+        for group, days in asked.days.items()
+    }
+    quiet = {x: _Walk(Scenario(NO_NEWS, {}, x), markets[x]) for x in markets}
+    walks = [_Walk(each, markets[each.group]) for each in asked.scenarios]
+    for day in range(1, max(asked.days.values()) + 1):
+        running = [x for x in (*quiet.values(), *walks) if day <= asked.days[x.scenario.group]]
+        wanted = list(dict.fromkeys(each for walk in running for each in walk.wanted(day)))
+        forecasts = dict(zip(wanted, predictor.suppose(list(map(_query, wanted))), strict=True))
+        for walk in running:
+            walk.take(day, forecasts)
+        advance()
+    result = _result(asked, [x.impacts(quiet[x.scenario.group]) for x in (*quiet.values(), *walks)])
+    predictor.log(result.notes)
+    return result
+
+
+def _result(asked: Asked, found: Sequence[list[Impact]]) -> WhatIf:
+    """`found` has the impacts of each group with no news, and then those of each scenario."""
+    quiet = [x for own in found[: len(asked.days)] for x in own]
+    impacts, totals = [], []
+    for scenario, own in zip(asked.scenarios, found[len(asked.days) :], strict=True):
+        impacts += own
+        if event := scenario.group.event:
+            totals += [_total([own[i] for i in event.exclusive])] if event.exclusive else []
+    if asked.named:
+        impacts, quiet = (
+            [x for state in asked.named for x in each if x.state == state]
+            for each in (impacts, quiet)
+        )
+    elif any(group.event for group in asked.days):
+        names = list(dict.fromkeys(x.name for x in impacts))
+        impacts.sort(key=lambda x: (names.index(x.name), -abs(x.move)))
+        by_path = {id(x.path): x for x in quiet}
+        quiet = [by_path[key] for key in dict.fromkeys(id(x.no_news) for x in impacts)]
+    return WhatIf(impacts, quiet, totals, asked.are_headlines)
+
+
+def _total(outcomes: Sequence[Impact]) -> Total:
+    before = sum(x.state.last.p for x in outcomes)
+    own = sum(x.path[-1].own_likely_price or 0 for x in outcomes)
+    after = sum(x.path[-1].likely_price for x in outcomes)
+    names = outcomes[0].name, outcomes[0].state.event_id
+    return Total(*names, len(outcomes), before, own, after, max(0.0, 1 - after))
+
+
+def _query(supposed: _Supposed) -> Query:
+    state, headlines = supposed
+    query = Query.of(state, [headline.text for headline in headlines])
+    news = (
+        item.model_copy(update={"source": headline.source, "url": headline.url})
+        for item, headline in zip(query.news, headlines, strict=True)
+    )
+    return replace(query, news=tuple(news), supposed=True)
+
+
+class _Track(NamedTuple):
+    """A market's prices so far, and the mixture of the last of them as seen from the start."""
+
+    state: State
+    total: Mixture | None = None
+
+
+class _Day(NamedTuple):
+    """One day on a track. Its mixtures start from the price of the day before."""
+
+    track: _Track
+    forecast: Forecast
+    own: Mixture
+    fitted: Mixture  # This agrees with the rest of the event.
+
+
+class _Market:
+    """Has what all of one market's paths share, and reads their days from the mixtures."""
+
+    def __init__(
+        self, predictor: Predictor, state: State, days: int, point: Point, level: float
+    ) -> None:
+        self.state, self._point, self._level = state, point, level
+        self._is_weighed, self._fits = bool(predictor.attributor), predictor.fits.fair_to(state)
+        if predictor.abouts["world_model"].two_sizes:
+            self._fits = replace(self._fits, calibration=None)
+        self._usual = self._fits.usual(state, range(1, days + 1))
+        self._notes = caveats.of_models(predictor.abouts.values())
+        self._notes += self._fits.caveats(state, 1, level)
+        self._notes += caveats.of_what_ifs(self._fits.calibration)
+
+    def own(self, state: State, forecast: Forecast) -> Mixture:
+        assert forecast.mixture, "A what-if with no readable answer is refused."
+        mixture = replace(forecast.mixture, usual=self._usual[0]) if state is self.state else None
+        return self._fits.calibrated(state, mixture or forecast.mixture).possible()
+
+    def total(self, track: _Track, step: Mixture) -> Mixture:
+        return track.total.then(step, self._usual[track.total.days]) if track.total else step
+
+    def after(self, track: _Track, step: Mixture) -> _Track:
+        history = (*track.state.history, Price(t=track.state.last.t + DAY, p=step.mean))
+        return _Track(track.state.model_copy(update={"history": history}), self.total(track, step))
+
+    def simulation(
+        self, news: tuple[str, ...], caused: _Day, likely: _Day, in_corpus: bool
+    ) -> Simulation:
+        point, forecast, raw = self._point, caused.forecast, caused.forecast.mixture
+        assert raw, "A what-if with no readable answer is refused."
+
+        def prices(if_cause: Mixture, weighed: Mixture) -> dict:
+            is_weighed, given = self._is_weighed, if_cause.given()
+            return {
+                "expected_price": self.total(likely.track, weighed).at(point)
+                if is_weighed
+                else None,
+                "weight": if_cause.weight if is_weighed and if_cause.parts else None,
+                "effect": given.at(point) - given.quiet.at(point),
+                "price": self.total(caused.track, given).at(point),
+            }
+
+        total, outlook = self.total(likely.track, likely.fitted), None
+        if is_daily(self.state) or (total.days == 1 and self._fits.has_band(self.state, 1)):
+            outlook = total.outlook(point, self._level, self.state.due_by(forecast.t))
+        own = prices(caused.own, likely.own) if in_corpus else {}
+        is_rough = any(map(raw.is_rough, range(len(forecast.news))))
+        main = max(forecast.news, key=lambda item: item.weight, default=None)
+        words = in_words(likely.fitted.quiet.at(point), likely.fitted.at(point))
+        notes = (*forecast.notes, *self._notes, *caveats.of_outlook(outlook, total.days))
+        return Simulation(
+            news=news,
+            day=day_of(forecast.t),
+            expect=words if self._is_weighed else None,
+            shares=tuple(
+                sum(x.weight for x in raw.given().parts if x.item == i)
+                for i in range(len(forecast.news))
+            ),
+            range=self.total(caused.track, caused.fitted.given()).range() if is_rough else None,
+            outlook=outlook,
+            reason=main.reason if main else None,
+            notes=tuple(dict.fromkeys(notes)),
+            **prices(caused.fitted, likely.fitted),
+            **{f"own_{key}": value for key, value in own.items()},
+        )
+
+
+class _Walk:
+    """The paths of one group's markets under one timeline."""
+
+    def __init__(self, scenario: Scenario, markets: Sequence[_Market]) -> None:
+        self.scenario, self._markets = scenario, markets
+        self._is_read = [market.state in scenario.read for market in markets]
+        self._caused = self._likely = [_Track(market.state) for market in markets]
+        self._paths: list[list[Simulation]] = [[] for _ in markets]
+
+    def wanted(self, day: int) -> list[_Supposed]:
+        return [*self._supposed(self._caused, day), *self._supposed(self._likely, day)]
+
+    def take(self, day: int, forecasts: Mapping[_Supposed, Forecast]) -> None:
+        news = tuple(headline.text for headline in self._news(day))
+        caused, likely = (self._days(x, day, forecasts) for x in (self._caused, self._likely))
+        self._caused, self._likely = [], []
+        for market, path, one, other in zip(
+            self._markets, self._paths, caused, likely, strict=True
+        ):
+            path.append(market.simulation(news, one, other, bool(self.scenario.group.event)))
+            self._caused.append(market.after(one.track, one.fitted.given()))
+            self._likely.append(market.after(other.track, other.fitted))
+
+    def impacts(self, quiet: "_Walk") -> list[Impact]:
+        each = zip(self._markets, self._paths, quiet._paths, self._is_read, strict=True)
+        return [
+            Impact(self.scenario.name, x.state, path, none, read) for x, path, none, read in each
+        ]
+
+    def _news(self, day: int) -> tuple[Headline, ...]:
+        return tuple(map(Headline.of, self.scenario.timeline.get(day, ())))
+
+    def _supposed(self, tracks: Sequence[_Track], day: int) -> list[_Supposed]:
+        pairs = zip(tracks, self._is_read, strict=True)
+        return [(track.state, self._news(day) if is_read else ()) for track, is_read in pairs]
+
+    def _days(
+        self, tracks: Sequence[_Track], day: int, forecasts: Mapping[_Supposed, Forecast]
+    ) -> list[_Day]:
+        found = [forecasts[each] for each in self._supposed(tracks, day)]
+        own = [m.own(x.state, f) for m, x, f in zip(self._markets, tracks, found, strict=True)]
+        steering = [
+            mixture.quiet if market.state in self.scenario.followers else mixture
+            for market, mixture in zip(self._markets, own, strict=True)
+        ]
+        fitted = agreeing(steering, self.scenario.group.event)
+        return list(map(_Day, tracks, found, own, fitted))
