@@ -87,14 +87,20 @@ def test_the_best_step_before_the_point_of_resuming_is_kept_too(tmp_path):
     assert on_disk() == [2, 5]
 
 
-@pytest.mark.parametrize(("whole_at", "start"), [(3, 3), (None, 0)])
-def test_a_run_that_dies_after_saving_only_weights_ends_as_an_unbroken_one(
-    backbone, data, tmp_path, monkeypatch, caplog, whole_at, start
-):
+@pytest.fixture(scope="module")
+def whole_run(backbone, data, tmp_path_factory):
+    """Returns a config that saves only its best weights, and the model of its unbroken run."""
     settings = {"checkpoint_every": None, "validate_every": 2, "max_steps": 8}
     config = tiny_config("attributor_small", backbone, data, checkpoint_minutes=99, **settings)
-    unbroken = train(config, tmp_path / "unbroken")
-    assert not list(tmp_path.glob("unbroken/checkpoints/*/optimizer"))
+    return config, train(config, tmp_path_factory.mktemp("unbroken"))
+
+
+@pytest.mark.parametrize(("whole_at", "start"), [(3, 3), (None, 0)])
+def test_a_run_that_dies_after_saving_only_weights_ends_as_an_unbroken_one(
+    whole_run, tmp_path, monkeypatch, caplog, whole_at, start
+):
+    config, unbroken = whole_run
+    assert not list(unbroken.parent.glob("checkpoints/*/optimizer"))
 
     class Dying(SaveSchedule):
         def to_save(self, step, valid_loss, stops):

@@ -272,6 +272,7 @@ def test_the_default_on_a_cpu_takes_its_steps_with_no_way_to_the_weights(hub):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("hasty")
 def test_two_hosts_give_one_report_that_names_the_second_hosts_fault(hub, tmp_path):
     common = ["--config", "wm_small", *flags(), "--hosts", 2]
     common += ["--coordinator", f"127.0.0.1:{free_port()}", "--host-index"]

@@ -39,6 +39,7 @@ def test_the_command(swm, world_model, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("hasty")
 def test_a_lora_run_changes_only_the_matrices_and_exports_what_it_validated(
     backbone, data, tmp_path
 ):
@@ -77,6 +78,7 @@ def test_a_frozen_backbone_cannot_change_under_a_run(swm, data, world_model, tmp
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("hasty")
 def test_an_mlp_head_trains_from_persistence_and_forecasts(backbone, data, world_model, tmp_path):
     model = train(tiny_config("wm_small", backbone, data, network__head="mlp"), tmp_path)
     start, linear_start = (

@@ -15,6 +15,8 @@ from tests.helpers import edit_json, read_lines, scored, tiny_config, write_line
 from tests.training.test_loop import before_step, logged
 
 TEMPLATE = "{{ question }} {{ history | map(attribute='p') | list }} {{ news }} So:"
+# A row must hold the config's longest prompt, but the runs pick the shape that other tests compile.
+PACKING = {"packing.row_lengths": "256,512", "packing.shapes": 1, "packing.rows_per_device": 2}
 
 
 def finished(model, folder, **changes):
@@ -25,11 +27,14 @@ def finished(model, folder, **changes):
 
 
 def test_a_model_that_is_trained_further_starts_where_it_ended(world_model, data, tmp_path):
+    with pytest.raises(SwmError, match="This is a world model, but an attributor is needed"):
+        train(tiny_config("attributor_small", world_model, data), tmp_path)
     files = {f"data.{split}": data / f"{split}.jsonl" for split in ("train", "valid")}
-    settings = {"backbone": world_model, "max_steps": 1, "packing.row_lengths": "512"}
+    settings = {"backbone": world_model, "max_steps": 1} | PACKING
     model = train("wm_small", tmp_path, overrides=files | settings)
     before, after = ModelFolder(world_model).card, ModelFolder(model).card
     assert (after.prompt.window, after.prompt.max_tokens) == (4, 256)
+    assert after.backbone == before.backbone
     assert logged(tmp_path, "valid_loss")[0] == pytest.approx(before.valid_loss, rel=1e-5)
 
 
@@ -61,8 +66,7 @@ def test_a_run_from_before_these_defaults_continues_as_it_began(
     """It has the config's prompt, an interval of 3, and a file that is mostly unlabelled."""
     rows = read_lines(data / "train.jsonl")
     rows[20:] = [row | {"attributions": scored(None)} for row in rows[20:] if row["news"]]
-    now = {"backbone": world_model, "network.layers": 2, "max_steps": 4}
-    now |= {"packing.row_lengths": "512"}
+    now = {"backbone": world_model, "network.layers": 2, "max_steps": 4} | PACKING
     now |= {"data.train": write_lines(tmp_path / "part", *rows), "data.valid": data / "valid.jsonl"}
     then = {"prompt.window": 16, "prompt.max_tokens": 512, "validate_every": 3}
     then |= {"data.max_unlabelled": 1}

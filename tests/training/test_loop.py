@@ -225,12 +225,3 @@ def test_bf16_follows_the_fp32_loss_curve(backbone, data, tmp_path, name):
         curves.append(np.array(list(logged(tmp_path / dtype, "loss").values())))
     exact, rounded = curves
     assert 0 < np.abs(rounded - exact).max() < 0.03 * exact.mean()
-
-
-def test_a_finished_model_trains_further_as_its_own_kind(backbone, data, world_model, tmp_path):
-    with pytest.raises(SwmError, match="This is a world model, but an attributor is needed"):
-        train(tiny_config("attributor_small", world_model, data), tmp_path)
-    train(tiny_config("wm_small", world_model, data, max_steps=1), tmp_path)
-    card = json.loads((world_model / "swm.json").read_text())
-    assert logged(tmp_path, "valid_loss")[0] == pytest.approx(card["valid_loss"], rel=1e-5)
-    assert json.loads((tmp_path / "model" / "swm.json").read_text())["backbone"] == str(backbone)

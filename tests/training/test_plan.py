@@ -40,7 +40,6 @@ PARAMETERS = 8_190_735_360 - 151_936 * 4096 + 4096
 def plan(folder, *flags, **variables):
     command = [sys.executable, "-m", "swm_jax", "plan", "--json", *flags]
     env = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HOME": str(folder), **variables}
-    env["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # A cached program leaves no dump.
     return json.loads(subprocess.check_output(command, cwd=folder, env=env))
 
 
@@ -51,7 +50,8 @@ def wm_8b(tmp_path_factory):
     dump = (
         f"--xla_dump_to={folder} --xla_dump_hlo_pass_re=spmd-part --xla_dump_hlo_module_re=add_part"
     )
-    result = plan(folder, "--config", "wm_8b", "--gpu=a100-40", XLA_FLAGS=dump)
+    uncached = {"JAX_ENABLE_COMPILATION_CACHE": "false"}  # A cached program leaves no dump.
+    result = plan(folder, "--config", "wm_8b", "--gpu=a100-40", XLA_FLAGS=dump, **uncached)
     path = max(folder.glob("*after_spmd-partitioning*.txt"))  # The last one compiled is used.
     found = re.findall(r"= (\w+)\[([\d,]+)\]\S* ([\w-]+)\(", path.read_text())
     return result, [(op, dtype, math.prod(map(int, dims.split(",")))) for dtype, dims, op in found]
@@ -103,15 +103,15 @@ def test_the_8b_model_fits_one_device_with_lora(tmp_path):
 
 @pytest.fixture(scope="module")
 def tiny(backbone, data):
-    """Returns the config of the `attributor` fixture's run, and its plan."""
+    """Returns the config of the `world_model` fixture's run, and its plan."""
     settings = {"network__dtype": "float32", "network__remat": True}
-    config = tiny_config("attributor_small", backbone, data, **settings)
+    config = tiny_config("wm_small", backbone, data, **settings)
     return config, make_plan(config, make_mesh(), 1e-6, "24gb")
 
 
-def test_a_plan_counts_what_the_run_then_does(tiny, attributor):
+def test_a_plan_counts_what_the_run_then_does(tiny, world_model):
     _, result = tiny
-    steps = [row for row in read_lines(attributor.parent / "metrics.jsonl") if "loss" in row]
+    steps = [row for row in read_lines(world_model.parent / "metrics.jsonl") if "loss" in row]
     assert (result.steps, result.tokens) == (len(steps), sum(row["tokens"] for row in steps))
     padded = sum(row["tokens"] / (1 - row["padding"]) for row in steps)
     assert result.padding == pytest.approx(1 - result.tokens / padded)
@@ -178,7 +178,7 @@ def test_a_plan_does_not_fetch_the_papers_data(split, backbone, data, tmp_path, 
         "network__remat": True,
         f"data__{split}": f"./{swm_bench.TRAIN}",
     }
-    config = tiny_config("attributor_small", backbone, data, **settings)
+    config = tiny_config("wm_small", backbone, data, **settings)
     assert make_plan(config, make_mesh(), 1).steps is None
 
 

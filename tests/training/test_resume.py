@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
+from swm_jax.training.export_run import export_run
 from tests.helpers import ROOT, free_port, on_devices, read_lines, tiny_settings
 
 STEPS = 60  # This is about four epochs.
@@ -18,20 +19,16 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
-def start(backbone, data, tmp_path_factory):
+def start(backbone, data):
     settings = tiny_settings(backbone) | {"max_steps": STEPS, "checkpoint_every": 10}
     settings |= {f"data.{split}": data / f"{split}.jsonl" for split in ("train", "valid")}
     settings["optimizer.learning_rate"] = 3e-4
     command = [sys.executable, ROOT / "scripts/train.py", "--config", "attributor_small"]
     command += [f"--config.{key}={value}" for key, value in settings.items()]
-    cache = {  # The cache only makes each restart quicker.
-        "JAX_COMPILATION_CACHE_DIR": str(tmp_path_factory.mktemp("compiled")),
-        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
-    }
     started = []
 
-    def run(workdir, *flags, devices=1, cached=False, limit=None, **variables):
-        env = on_devices(devices, **(cache if cached else {}), **variables)
+    def run(workdir, *flags, devices=1, limit=None, **variables):
+        env = on_devices(devices, **variables)
         arguments = [*command, "--workdir", workdir, *flags]
         if limit:  # A limit on a file's size, in blocks, makes writes fail as a full disk does.
             arguments = ["sh", "-c", f'ulimit -f {limit}; exec "$@"', "sh", *arguments]
@@ -46,7 +43,7 @@ def start(backbone, data, tmp_path_factory):
 @pytest.fixture(scope="module")
 def unbroken(start, tmp_path_factory):
     workdir = tmp_path_factory.mktemp("unbroken")
-    finish(start(workdir, cached=True))
+    finish(start(workdir))
     return workdir
 
 
@@ -93,16 +90,15 @@ def two_slurm_tasks(start, workdir):
     return [start(workdir, SLURM_PROCID=i, SLURM_LOCALID=i, **job) for i in "01"]
 
 
-def export(workdir, out, devices, *flags):
-    command = [sys.executable, ROOT / "scripts/export_hf.py", workdir, "--out", out, *flags]
-    subprocess.run(command, env=on_devices(devices), check=True)
+def export(workdir, out, step=None):
+    export_run(workdir, out, step)
     return (out / "model.safetensors").read_bytes()
 
 
 def test_kills_change_nothing(start, unbroken, tmp_path):
     rng = random.Random(0)
     for step in (rng.randint(1, 9), rng.randint(21, 29)):
-        process = start(tmp_path, cached=True)
+        process = start(tmp_path)
         wait_until(process, lambda step=step: has_reached(tmp_path, step))
         time.sleep(rng.uniform(0, 0.05))
         process.kill()
@@ -111,23 +107,23 @@ def test_kills_change_nothing(start, unbroken, tmp_path):
     def saving():
         return list((tmp_path / "checkpoints").glob("[45]0.orbax-checkpoint-tmp*"))
 
-    process = start(tmp_path, cached=True)
+    process = start(tmp_path)
     wait_until(process, saving)
     process.kill()
     finish(process, -signal.SIGKILL)
     assert saving()
 
-    assert "Continuing from step" in finish(start(tmp_path, cached=True))
+    assert "Continuing from step" in finish(start(tmp_path))
     assert losses(tmp_path) == losses(unbroken)
     assert not saving()
-    final = [export(w, w / "final", 1, f"--step={STEPS}") for w in (tmp_path, unbroken)]
+    final = [export(w, w / "final", STEPS) for w in (tmp_path, unbroken)]
     assert final[0] == final[1]
     for name in ("model/model.safetensors", "model/swm.json"):
         assert (tmp_path / name).read_bytes() == (unbroken / name).read_bytes()
 
 
 def test_a_checkpoint_that_cannot_be_written_gets_a_message(start, tmp_path):
-    _, log = (process := start(tmp_path, limit=40, cached=True)).communicate(timeout=600)
+    _, log = (process := start(tmp_path, limit=40)).communicate(timeout=600)
     assert process.returncode == 2
     assert log.count("Cannot write a checkpoint") == 1
     assert "absl" not in log
@@ -139,7 +135,9 @@ def test_a_run_moves_from_four_devices_to_two_hosts_and_exports_anywhere(start, 
     wait_until(process, lambda: has_reached(workdir, 3))
     process.terminate()
     assert "Stopped, with step" in finish(process, 128 + signal.SIGTERM)
-    assert export(workdir, tmp_path / "two", 2) == export(workdir, tmp_path / "one", 1)
+    command = [sys.executable, ROOT / "scripts/export_hf.py", workdir, "--out", tmp_path / "one"]
+    subprocess.run(command, env=on_devices(1), check=True)
+    assert export(workdir, tmp_path / "two") == (tmp_path / "one/model.safetensors").read_bytes()
 
     first, second = two_hosts(start, workdir)
     wait_until(first, lambda: has_reached(workdir, 24))

@@ -91,6 +91,7 @@ def test_a_transition_too_large_for_the_rows_goes_in_parts(learners):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("hasty")
 def test_validation_and_parts_share_one_compiled_shape(learners, monkeypatch):
     _, learner = learners
     traced, call = [], Network.__call__

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import time
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 
@@ -106,10 +107,13 @@ def report():
 
 
 @pytest.mark.slow
-def test_from_the_fetch_to_the_report_with_a_kill_between(hub, server):
+def test_from_the_fetch_to_the_report_with_a_kill_between(hub, server, monkeypatch):
+    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "True")  # No number is checked here.
     Path("alone.py").write_text(BESIDE_JAX)
     server.respond = lambda request: says('{"price": 0.5}')
-    command = [sys.executable, "-c", WITH_TINY_PAPER, pickle.dumps(TINY_PAPER).hex(), *COMMAND]
+    preset = deepcopy(TINY_PAPER)
+    del preset.world_models["4B"], preset.attributors["4B"]  # One smaller size stands for both.
+    command = [sys.executable, "-c", WITH_TINY_PAPER, pickle.dumps(preset).hex(), *COMMAND]
     command += ["--method=alone.py", "--model=big", "--base-url", server.url]
     # One network and one tuned baseline stand for their kinds, which saves two minutes.
     slower = [name for name in (*NETWORKS, *TUNED) if name not in ("dlinear", "chattime")]
@@ -122,7 +126,7 @@ def test_from_the_fetch_to_the_report_with_a_kill_between(hub, server):
             log += line
             if line.startswith("[1/"):
                 assert fetched_records(hub) == NEEDED
-                assert fetched_weights(hub) == [*SIZES, "tuned"]
+                assert fetched_weights(hub) == ["0.6B", "8B", "tuned"]
             if "The report so far" in log and line.startswith("Step 2 of 4"):
                 while not (any(workdir.glob("checkpoints/?")) or any(workdir.glob("model"))):
                     time.sleep(0.002)
@@ -150,7 +154,7 @@ def test_from_the_fetch_to_the_report_with_a_kill_between(hub, server):
     assert "The study is not finished" not in text
     assert sum("GPT-5.5, quoted" in table for table in tables) == 2
     assert "train.jsonl has 60 transitions, where the paper's has 8,546" in text
-    assert len(list(OUT.glob("*/model/model.safetensors"))) == 6
+    assert len(list(OUT.glob("*/model/model.safetensors"))) == 4
     assert len(list(OUT.glob("ablations/*.json"))) == 2
     assert not list(OUT.glob("*/checkpoints"))
 

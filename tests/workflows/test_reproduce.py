@@ -22,6 +22,7 @@ class Half(Baseline):
 
 @pytest.mark.slow
 def test_from_records_to_the_report_and_again(swm, server, data, backbone, tmp_path, monkeypatch):
+    jax.config.update("jax_disable_most_optimizations", True)  # No number is checked here.
     jax.devices()  # With JAX started, the study stays in this process.
     baselines = {name: {"steps": 2} for name in NETWORKS}
     baselines |= {"chattime": {"backbone": str(backbone), "steps": 1}, "fnf": {"backbone": "/none"}}
@@ -35,9 +36,7 @@ def test_from_records_to_the_report_and_again(swm, server, data, backbone, tmp_p
     (method := tmp_path / "half.py").write_text(OWN)
     (faulty := tmp_path / "faulty.py").write_text(OWN.replace("0.5", "[][0]"))
     command = ["reproduce", folder, "--out", out, "--method", method, "--method", faulty]
-    command += [
-        f"--config.{k}={v}" for k, v in (tiny_settings(backbone) | {"max_steps": 2}).items()
-    ]
+    command += [f"--config.{key}={value}" for key, value in tiny_settings(backbone).items()]
     command += ["--skip=time-llm", "--skip=llmforecasting"]
 
     def tables():
