@@ -20,7 +20,7 @@ MIN_MOVE = 0.005  # A smaller move, under half of a usual tick, needs no explana
 FITS = 2  # An item fits a move that it makes this many times likelier than no news does.
 # The dynamics know all days, and most large moves among those had a cause. So the moves with no
 # news are taken to be this much of theirs, which was chosen on the training and validation days.
-QUIET = 1 / 3
+QUIET = 0.25
 
 _VENUE = r"polymarket|kalshi|predictit|(prediction|betting)[ -]market|bettors|book(maker|ie)s"
 _CHANCE = r"odds|chance|probabilit|favou?r|front-?runner|\d ?(%|percent|cents)|\b(bets?|sees?)\b"
