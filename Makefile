@@ -8,8 +8,8 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install --quiet --constraint $(CONSTRAINTS) --editable
 PARALLEL := --numprocesses=logical --maxprocesses=4 --dist=worksteal
 PYTEST := $(BIN)/pytest $(PARALLEL)
-# These compile tiny programs sooner. XLA aborts on a flag that it no longer knows, so only the quick
-# tests at the pinned version take them.
+# These compile tiny programs sooner. XLA aborts on a flag that it no longer knows, so only the
+# quick tests at the pinned version take them.
 QUICK_XLA := --xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1
 
 .PHONY: what-if demo test test-slow test-lowest test-newest test-cuda lint
