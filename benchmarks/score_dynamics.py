@@ -24,6 +24,8 @@ from swm_jax.evaluation.intervals import Bootstrap
 from swm_jax.interfaces.cli.options import day_option
 from swm_jax.interfaces.cli.runner import run
 from swm_jax.method.metrics import DEAD_BAND, interval_score
+from swm_jax.method.mixture import Mixture
+from swm_jax.method.quantiles import LEVELS
 from swm_jax.models.calibration.band import FLOOR
 from swm_jax.models.dynamics.features import is_central, volatility
 from swm_jax.models.dynamics.fitted import FittedDynamics
@@ -72,7 +74,10 @@ def _known(outcomes: Outcomes, days: int) -> tuple[Outcomes, np.ndarray]:
 
 
 def _fitted(dynamics: FittedDynamics, test: Outcomes, days: int, levels: Any) -> np.ndarray:
-    return dynamics.of_windows(test.windows, np.full(len(test.windows), days), levels).T
+    """Gives the quantiles as a forecast with no news does. [levels, states]"""
+    rows = dynamics.of_windows(test.windows, np.full(len(test.windows), days), LEVELS.tolist())
+    mixtures = map(Mixture, test.windows[:, -1], rows)
+    return np.transpose([mixture.quantiles(levels) for mixture in mixtures])
 
 
 def _plain(test: Outcomes, days: int) -> np.ndarray:
@@ -106,12 +111,12 @@ def _scores(dynamics: FittedDynamics, past: Outcomes, test: Outcomes, days: int)
 
 
 def _coverage(dynamics: FittedDynamics, test: Outcomes, days: int) -> Iterator[Row]:
-    test, true = _known(test, days)
+    (test, true), levels = _known(test, days), np.array([0.5, 0.8, 0.9, 0.98])
+    ends = _fitted(dynamics, test, days, [*(1 - levels) / 2, *(1 + levels) / 2])
     for name, own in {"All": true >= 0, "0.05 to 0.95": is_central(test.windows[:, -1])}.items():
         row: Row = {"Prices": name}
-        for level in (0.5, 0.8, 0.9, 0.98):
-            ends = _fitted(dynamics, test, days, [(1 - level) / 2, (1 + level) / 2])
-            inside = _inside(ends, true)[own]
+        for i, level in enumerate(levels):
+            inside = _inside(ends[i :: len(levels)], true)[own]
             shares = np.mean(inside > DEAD_BAND), np.mean(inside >= -DEAD_BAND)
             row[f"{level:.0%}"] = "{:.3f}, {:.3f}".format(*shares)
         yield row | {"Plain, 90%": np.mean(_inside(_plain(test, days), true)[own] >= -DEAD_BAND)}
