@@ -25,6 +25,7 @@ from swm_jax.inference.predictions import Origin, prediction_row
 from swm_jax.labelling.prompts import read_item, read_joint
 from swm_jax.method.candidates import choose_candidates
 from swm_jax.method.forecast import Forecast
+from swm_jax.method.mixture import Mixture
 from swm_jax.models.calibration.cases import Signals
 from swm_jax.models.qwen.architecture import Architecture
 from swm_jax.models.qwen.authors import read_head
@@ -284,7 +285,8 @@ def test_calibrations(saved):
     @example(json.dumps(original).encode())
     def check(data):
         if calibration := accepted(lambda: Calibration.load(saved(data))):
-            _, outlook = calibration.outlook(Signals.of(transition().history), "mean", 0.5)
+            mixture = calibration.apply(Signals.of(transition().history), Mixture.still(0.4))
+            outlook = mixture.outlook("mean", 0.5)
             assert 0 <= outlook.lower <= outlook.upper <= 1
 
     check()
