@@ -6,7 +6,8 @@ from datetime import date
 from functools import cache, partial
 from itertools import chain, islice
 
-from swm_jax.analyst.scenarios import Asked, Headline, Plan, Scenario, Timeline
+from swm_jax.analyst.agreement import followers, is_serious
+from swm_jax.analyst.scenarios import Asked, Headline, NewsPlan, Scenario, Timeline
 from swm_jax.corpus.events import Group
 from swm_jax.corpus.lookup import named_states
 from swm_jax.corpus.snapshot import Snapshot
@@ -19,13 +20,11 @@ from swm_jax.support.times import day_of
 
 FOUND = 10  # A headline finds this many markets, however large the corpus is.
 FOUND_IN_AN_EVENT = 40
-SERIOUS = 0.02  # A market that is nearer to 0 or 1 is all but decided.
-LONG_SHOTS = 5  # Of an exclusive event's decided outcomes, only this many are read.
 
 
 def choose(
     corpus: Location | Corpus,
-    plan: Plan,
+    plan: NewsPlan,
     markets: Sequence[str | int] = (),
     event: str | int | None = None,
     day: date | str | None = None,
@@ -42,7 +41,9 @@ def choose(
         return about(opened, plan, states, day)
 
 
-def about(corpus: Corpus, plan: Plan, states: Sequence[State], day: date | None = None) -> Asked:
+def about(
+    corpus: Corpus, plan: NewsPlan, states: Sequence[State], day: date | None = None
+) -> Asked:
     """Asks about these markets, each beside the others that it is tied to."""
     groups = list(dict.fromkeys(groups_of(corpus, states, day)))
     scenarios = [_scenario(*each, group, states) for each in plan.timelines for group in groups]
@@ -66,7 +67,7 @@ def groups_of(corpus: Corpus, states: Sequence[State], day: date | None = None) 
     return [groups(x.event_id, when(x)).get(x.market_id) or Group.alone(x) for x in states]
 
 
-def _found(snapshot: Snapshot, plan: Plan, event: str | None) -> Asked:
+def _found(snapshot: Snapshot, plan: NewsPlan, event: str | None) -> Asked:
     ids = snapshot.events.get(event, []) if event else list(snapshot.markets)
     if not any(map(snapshot.state, ids)):
         raise _none_open(snapshot, event)
@@ -78,29 +79,16 @@ def _found(snapshot: Snapshot, plan: Plan, event: str | None) -> Asked:
         order = [ids[i] for i in related.ranked(_texts(name, timeline))] if related else ids
         # Markets that are all but decided may be among the nearest, but must not crowd out others.
         nearest = islice(filter(None, map(snapshot.state, order)), limit)
-        serious = islice(filter(_is_serious, filter(None, map(snapshot.state, order))), limit)
+        serious = islice(filter(is_serious, filter(None, map(snapshot.state, order))), limit)
         found = dict.fromkeys(groups(x.event_id)[x.market_id] for x in chain(nearest, serious))
         scenarios += [_scenario(name, timeline, group) for group in found]
     return Asked(scenarios, {x.group: plan.length for x in scenarios}, plan.are_headlines)
 
 
 def _scenario(name: str, timeline: Timeline, group: Group, named: Iterable[State] = ()) -> Scenario:
-    """The serious markets steer their event, and so do the nearest of the rest.
-
-    This depends only on the event and the news, so that a market has one answer however it was
-    asked for. A named market is always read, even if it only follows.
-    """
-    is_race = bool(group.event and group.event.exclusive)
-    decided = [x for x in group.states if not (_is_serious(x) or (is_race and x.last.p > 0.5))]
-    followers, most = frozenset[State](), LONG_SHOTS if is_race else FOUND_IN_AN_EVENT
-    if decided[most:]:
-        order = Related([state.question for state in decided]).ranked(_texts(name, timeline))
-        followers = frozenset(decided[i] for i in order[most:])
-    return Scenario(name, timeline, group, followers, followers.difference(named))
-
-
-def _is_serious(state: State) -> bool:
-    return SERIOUS <= state.last.p <= 1 - SERIOUS
+    """A named market is always read, even if it only follows."""
+    following = followers(group, *([text] for text in _texts(name, timeline)))
+    return Scenario(name, timeline, group, following, following.difference(named))
 
 
 def _texts(name: str, timeline: Timeline) -> list[str]:

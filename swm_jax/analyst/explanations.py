@@ -22,11 +22,13 @@ FITS = 2  # An item fits a move that it makes this many times likelier than no n
 # news are taken to be this much of theirs, which was chosen on the training and validation days.
 QUIET = 0.25
 
-_VENUE = r"polymarket|kalshi|predictit|(prediction|betting)[ -]market|bettors|book(maker|ie)s"
-_CHANCE = r"odds|chance|probabilit|favou?r|front-?runner|\d ?(%|percent|cents)|\b(bets?|sees?)\b"
-_MOVE = r"rise|rose|jump|surg|soar|spik|climb|hit|top|fall|fell|drop|plung|slip|sink|shorten"
-_ODDS_REPORT = re.compile(
-    rf"(?is)(?=.*({_VENUE}))(?=.*({_CHANCE}))|(?!.*(against the|at) odds).*\bodds\b.*\b({_MOVE})"
+_VENUE = re.compile(
+    r"(?i)polymarket|kalshi|predictit|(prediction|betting)[ -]market|bettors|bookies"
+)
+_CHANCE = re.compile(r"(?i)odds|chance|probabilit|favou?rite|front-?runner|\d ?%|percent|\bsees?\b")
+_ODDS_MOVE = re.compile(
+    r"(?i)(?!.*(against|at|beats?|def[iy]\w*)( the)? odds).*\b(odds|chances)\b.*"
+    r"\b(rise|rose|jump|surg|soar|spik|climb|hit|fall|fell|drop|plung|slip|sink|shorten)"
 )
 _GIVES_A_REASON = re.compile(r"(?i)\b(after|following|amid|because|sending|pushing|lifting)\b")
 
@@ -62,7 +64,7 @@ def explain(transition: Transition, forecast: Forecast) -> Explanation:
     if moved := abs(move) > MIN_MOVE - 1e-9:
         quiet = mixture.price + QUIET * (mixture.usual - mixture.price)
         ratios = replace(mixture, usual=quiet).likelihoods(move, len(items))
-    reports = [reports_the_odds(transition.news[item.news_idx]) for item in items]
+    reports = [reports_the_odds(transition.news[x.news_idx], transition.question) for x in items]
     ratios[reports] = 0
     # The last odds are never 0, or nothing would be left if all items only reported the odds.
     odds = np.append(ratios * [item.weight for item in items], forecast.null_weight or 1e-12)
@@ -109,7 +111,9 @@ def explain(transition: Transition, forecast: Forecast) -> Explanation:
     )
 
 
-def reports_the_odds(item: NewsItem) -> bool:
+def reports_the_odds(item: NewsItem, question: str) -> bool:
     """Such a headline follows the move. The wording is read in English only."""
-    headline = item.title or item.article
-    return bool(_ODDS_REPORT.match(headline[:300])) and not _GIVES_A_REASON.search(headline)
+    text = (item.title or item.article)[:300]
+    # News of an exchange is real news for a market about that exchange.
+    quotes = _VENUE.search(text) and _CHANCE.search(text) and not _VENUE.search(question)
+    return bool(quotes or _ODDS_MOVE.match(text)) and not _GIVES_A_REASON.search(text)

@@ -1,12 +1,14 @@
 """Follows hypothetical news through markets, a day at a time.
 
 A timeline is followed twice: once from the prices that its news would cause, and once from the
-expected prices. An effect depends on the price that it starts from, so both must be asked.
+expected prices. An effect depends on the price that it starts from, so both must be asked. In a
+corpus, each is followed both within the market's event and alone.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from itertools import product
+from typing import Any, NamedTuple
 
 from swm_jax.analyst.agreement import agreeing
 from swm_jax.analyst.scenarios import Asked, Headline, Scenario
@@ -20,6 +22,11 @@ from swm_jax.method.types import Price, Query, State
 from swm_jax.support.progress import Advance, no_progress
 from swm_jax.support.times import DAY, day_of
 
+FOLLOWS = (
+    "A market that you named is all but decided, and others of its event are nearer to the news. "
+    "So it only follows its event, and its own answer is shown as Alone."
+)
+
 _Supposed = tuple[State, tuple[Headline, ...]]  # A state, and the headlines of the day after it.
 
 
@@ -32,7 +39,9 @@ def follow(
 ) -> WhatIf:
     """Takes each day of all paths together, so that they share the models' batches."""
     check_reading(point, level)
-    for state in dict.fromkeys(state for each in asked.scenarios for state in each.read):
+    for state in dict.fromkeys(
+        state for x in asked.scenarios for state in x.group.states if state not in x.unread
+    ):
         predictor.check(Query.of(state, ()))
         if predictor.invented:
             caveats.check_invented_market(state.question)
@@ -101,12 +110,9 @@ class _Track(NamedTuple):
 
 
 class _Day(NamedTuple):
-    """One day on a track. Its mixtures start from the price of the day before."""
-
     track: _Track
     forecast: Forecast
-    own: Mixture
-    fitted: Mixture  # This agrees with the rest of the event.
+    step: Mixture  # This starts from the track's last price.
 
 
 class _Market:
@@ -117,65 +123,64 @@ class _Market:
     ) -> None:
         self.state, self._point, self._level = state, point, level
         self._is_weighed, self._fits = bool(predictor.attributor), predictor.fits.fair_to(state)
-        if predictor.abouts["world_model"].two_sizes:
-            self._fits = replace(self._fits, calibration=None)
+        self._two_sizes = predictor.abouts["world_model"].two_sizes
         self._usual = self._fits.usual(state, range(1, days + 1))
         self._notes = caveats.of_models(predictor.abouts.values())
         self._notes += self._fits.caveats(state, 1, level)
-        self._notes += caveats.of_what_ifs(self._fits.calibration)
+        self._notes += [] if self._two_sizes else caveats.of_what_ifs(self._fits.calibration)
 
-    def own(self, state: State, forecast: Forecast) -> Mixture:
-        assert forecast.mixture, "A what-if with no readable answer is refused."
-        mixture = replace(forecast.mixture, usual=self._usual[0]) if state is self.state else None
-        return self._fits.calibrated(state, mixture or forecast.mixture).possible()
-
-    def total(self, track: _Track, step: Mixture) -> Mixture:
-        return track.total.then(step, self._usual[track.total.days]) if track.total else step
+    def step(self, track: _Track, forecast: Forecast) -> Mixture:
+        mixture = forecast.mixture
+        assert mixture, "A what-if with no readable answer is refused."
+        if not track.total:
+            mixture = replace(mixture, usual=self._usual[0])
+        if not self._two_sizes:
+            mixture = self._fits.calibrated(track.state, mixture)
+        elif not track.total:  # Real days say nothing of a typed headline, or of what follows it.
+            quiet = self._fits.calibrated(track.state, mixture.quiet)
+            mixture = replace(mixture, usual=quiet.usual, drift=quiet.drift)
+        return mixture.possible()
 
     def after(self, track: _Track, step: Mixture) -> _Track:
         history = (*track.state.history, Price(t=track.state.last.t + DAY, p=step.mean))
-        return _Track(track.state.model_copy(update={"history": history}), self.total(track, step))
+        return _Track(track.state.model_copy(update={"history": history}), self._total(track, step))
 
-    def simulation(
-        self, news: tuple[str, ...], caused: _Day, likely: _Day, in_corpus: bool
-    ) -> Simulation:
-        point, forecast, raw = self._point, caused.forecast, caused.forecast.mixture
-        assert raw, "A what-if with no readable answer is refused."
+    def prices(self, caused: _Day, likely: _Day) -> dict[str, Any]:
+        price = self._at(caused.track, caused.step.given())
+        return {
+            "expected_price": self._at(likely.track, likely.step) if self._is_weighed else None,
+            "weight": caused.step.weight if self._is_weighed and caused.step.parts else None,
+            "effect": price - self._at(caused.track, caused.step.quiet),
+            "price": price,
+        }
 
-        def prices(if_cause: Mixture, weighed: Mixture) -> dict:
-            is_weighed, given = self._is_weighed, if_cause.given()
-            return {
-                "expected_price": self.total(likely.track, weighed).at(point)
-                if is_weighed
-                else None,
-                "weight": if_cause.weight if is_weighed and if_cause.parts else None,
-                "effect": given.at(point) - given.quiet.at(point),
-                "price": self.total(caused.track, given).at(point),
-            }
-
-        total, outlook = self.total(likely.track, likely.fitted), None
+    def simulation(self, news: tuple[str, ...], caused: _Day, likely: _Day) -> Simulation:
+        forecast, items = caused.forecast, range(len(caused.forecast.news))
+        own, total, outlook = forecast.mixture, self._total(likely.track, likely.step), None
+        assert own, "A what-if with no readable answer is refused."
         if is_daily(self.state) or (total.days == 1 and self._fits.has_band(self.state, 1)):
-            outlook = total.outlook(point, self._level, self.state.due_by(forecast.t))
-        own = prices(caused.own, likely.own) if in_corpus else {}
-        is_rough = any(map(raw.is_rough, range(len(forecast.news))))
+            outlook = total.outlook(self._point, self._level, self.state.due_by(forecast.t))
+        words = in_words(self._at(likely.track, likely.step.quiet), total.at(self._point))
+        is_rough = any(map(own.is_rough, items))
         main = max(forecast.news, key=lambda item: item.weight, default=None)
-        words = in_words(likely.fitted.quiet.at(point), likely.fitted.at(point))
         notes = (*forecast.notes, *self._notes, *caveats.of_outlook(outlook, total.days))
         return Simulation(
             news=news,
             day=day_of(forecast.t),
             expect=words if self._is_weighed else None,
-            shares=tuple(
-                sum(x.weight for x in raw.given().parts if x.item == i)
-                for i in range(len(forecast.news))
-            ),
-            range=self.total(caused.track, caused.fitted.given()).range() if is_rough else None,
+            shares=tuple(sum(x.weight for x in own.given().parts if x.item == i) for i in items),
+            range=self._total(caused.track, caused.step.given()).range() if is_rough else None,
             outlook=outlook,
             reason=main.reason if main else None,
             notes=tuple(dict.fromkeys(notes)),
-            **prices(caused.fitted, likely.fitted),
-            **{f"own_{key}": value for key, value in own.items()},
+            **self.prices(caused, likely),
         )
+
+    def _total(self, track: _Track, step: Mixture) -> Mixture:
+        return track.total.then(step, self._usual[track.total.days]) if track.total else step
+
+    def _at(self, track: _Track, step: Mixture) -> float:
+        return self._total(track, step).at(self._point)
 
 
 class _Walk:
@@ -183,23 +188,35 @@ class _Walk:
 
     def __init__(self, scenario: Scenario, markets: Sequence[_Market]) -> None:
         self.scenario, self._markets = scenario, markets
-        self._is_read = [market.state in scenario.read for market in markets]
-        self._caused = self._likely = [_Track(market.state) for market in markets]
+        self._is_read = [
+            bool(scenario.timeline) and x.state not in scenario.unread for x in markets
+        ]
+        self._follows = [market.state in scenario.followers for market in markets]
+        # The tracks go by whether the news is the cause, and whether they are fitted to the event.
+        kinds = product((True, False), (True, False) if markets[1:] else (False,))
+        self._tracks = {kind: [_Track(market.state) for market in markets] for kind in kinds}
         self._paths: list[list[Simulation]] = [[] for _ in markets]
 
     def wanted(self, day: int) -> list[_Supposed]:
-        return [*self._supposed(self._caused, day), *self._supposed(self._likely, day)]
+        return [each for tracks in self._tracks.values() for each in self._supposed(tracks, day)]
 
     def take(self, day: int, forecasts: Mapping[_Supposed, Forecast]) -> None:
-        news = tuple(headline.text for headline in self._news(day))
-        caused, likely = (self._days(x, day, forecasts) for x in (self._caused, self._likely))
-        self._caused, self._likely = [], []
-        for market, path, one, other in zip(
-            self._markets, self._paths, caused, likely, strict=True
-        ):
-            path.append(market.simulation(news, one, other, bool(self.scenario.group.event)))
-            self._caused.append(market.after(one.track, one.fitted.given()))
-            self._likely.append(market.after(other.track, other.fitted))
+        news, is_tied = tuple(x.text for x in self._news(day)), len(self._markets) > 1
+        days = {kind: self._days(x, kind[1], day, forecasts) for kind, x in self._tracks.items()}
+        for i, (market, path) in enumerate(zip(self._markets, self._paths, strict=True)):
+            answer = market.simulation(news, days[True, is_tied][i], days[False, is_tied][i])
+            if self.scenario.group.event:
+                own = market.prices(days[True, False][i], days[False, False][i])
+                notes = answer.notes + (FOLLOWS,) * (self._follows[i] and self._is_read[i])
+                answer = replace(answer, notes=notes, **{f"own_{k}": x for k, x in own.items()})
+            path.append(answer)
+        self._tracks = {
+            kind: [
+                market.after(x.track, x.step.given() if kind[0] else x.step)
+                for market, x in zip(self._markets, days[kind], strict=True)
+            ]
+            for kind in days
+        }
 
     def impacts(self, quiet: "_Walk") -> list[Impact]:
         each = zip(self._markets, self._paths, quiet._paths, self._is_read, strict=True)
@@ -215,13 +232,15 @@ class _Walk:
         return [(track.state, self._news(day) if is_read else ()) for track, is_read in pairs]
 
     def _days(
-        self, tracks: Sequence[_Track], day: int, forecasts: Mapping[_Supposed, Forecast]
+        self,
+        tracks: Sequence[_Track],
+        is_fitted: bool,
+        day: int,
+        forecasts: Mapping[_Supposed, Forecast],
     ) -> list[_Day]:
         found = [forecasts[each] for each in self._supposed(tracks, day)]
-        own = [m.own(x.state, f) for m, x, f in zip(self._markets, tracks, found, strict=True)]
-        steering = [
-            mixture.quiet if market.state in self.scenario.followers else mixture
-            for market, mixture in zip(self._markets, own, strict=True)
-        ]
-        fitted = agreeing(steering, self.scenario.group.event)
-        return list(map(_Day, tracks, found, own, fitted))
+        steps = list(map(_Market.step, self._markets, tracks, found))
+        if is_fitted:
+            steering = [x.quiet if no else x for x, no in zip(steps, self._follows, strict=True)]
+            steps = agreeing(steering, self.scenario.group.event)
+        return list(map(_Day, tracks, found, steps))

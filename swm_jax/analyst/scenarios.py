@@ -32,7 +32,7 @@ class Headline(NamedTuple):
 Timeline = Mapping[int, tuple[str | Headline, ...]]  # Day 1 follows the last price.
 
 
-class Plan(NamedTuple):
+class NewsPlan(NamedTuple):
     """What happens, apart from the markets. A headline alone is a timeline named after it."""
 
     timelines: Sequence[tuple[str, Timeline]]
@@ -78,10 +78,6 @@ class Scenario(NamedTuple):
     followers: frozenset[State] = frozenset()  # These markets' own answers do not move the group.
     unread: frozenset[State] = frozenset()
 
-    @property
-    def read(self) -> list[State]:
-        return [x for x in self.group.states if x not in self.unread] if self.timeline else []
-
 
 class Asked(NamedTuple):
     scenarios: Sequence[Scenario]
@@ -90,7 +86,7 @@ class Asked(NamedTuple):
     named: Sequence[State] = ()  # If the user named markets, only those are shown, in this order.
 
 
-def typed(*markets: tuple[State, Plan]) -> Asked:
+def typed(*markets: tuple[State, NewsPlan]) -> Asked:
     """Asks about markets that stand alone."""
     for state, _ in markets:
         Query.of(state, ())  # This checks the state, even if there is no timeline.
@@ -161,13 +157,13 @@ class _ScenarioFile(BaseModel):
     scenarios: Timelines = {}
 
 
-def read_plan(file: Location) -> Plan:
+def read_plan(file: Location) -> NewsPlan:
     """Reads a file whose markets are in a corpus."""
     ((_, plan),) = read_scenarios(file, State.daily("Any market?", [0.5]))
     return plan
 
 
-def read_scenarios(file: Location, state: State | None = None) -> list[tuple[State, Plan]]:
+def read_scenarios(file: Location, state: State | None = None) -> list[tuple[State, NewsPlan]]:
     """If the file lists no markets, `state` is the market that its scenarios are for."""
     content = read_document(file, _ScenarioFile)
     if bool(content.markets) == bool(state):
@@ -185,4 +181,4 @@ def read_scenarios(file: Location, state: State | None = None) -> list[tuple[Sta
         raise SwmError("A market has no scenario. Add one.", file=file, field="scenarios")
     if sum(len(timelines) for _, timelines in found) > MAX_PATHS:
         raise SwmError(f"Over the limit of {MAX_PATHS:,} paths. Split the file.", file=file)
-    return [(own, Plan(list(named.items()), content.days, False)) for own, named in found]
+    return [(own, NewsPlan(list(named.items()), content.days, False)) for own, named in found]

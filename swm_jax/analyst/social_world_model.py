@@ -7,7 +7,7 @@ from typing import Any
 from swm_jax.analyst import across
 from swm_jax.analyst.explanations import Explanation, explain
 from swm_jax.analyst.paths import follow
-from swm_jax.analyst.scenarios import Plan, typed
+from swm_jax.analyst.scenarios import NewsPlan, typed
 from swm_jax.analyst.what_ifs import WhatIf
 from swm_jax.corpus.store import Corpus
 from swm_jax.inference.predictor import DEFAULT_POLICY, READ_THEM, Predictor
@@ -40,7 +40,7 @@ class SocialWorldModel(Predictor):
         hypothetical, so any times in it are not read. The result's frame has the input's index.
         With several `days`, each answer has a `path`, with a range for each day.
         """
-        result = follow(self, typed((state, Plan.of(news, {}, days))), point=point, level=level)
+        result = follow(self, typed((state, NewsPlan.of(news, {}, days))), point=point, level=level)
         result.frame_index = news.index if has_rows(news) else None
         return result
 
@@ -63,7 +63,7 @@ class SocialWorldModel(Predictor):
         `markets` names the markets by their ids or their words. Only what was known on `day` is
         seen, which by default is the corpus's last day.
         """
-        asked = across.choose(corpus, Plan.either(news, scenarios, days), markets, event, day)
+        asked = across.choose(corpus, NewsPlan.either(news, scenarios, days), markets, event, day)
         return follow(self, asked, point=point, level=level)
 
     def roll_out(
@@ -79,7 +79,7 @@ class SocialWorldModel(Predictor):
 
         Day 1 follows the last price. Paths run to the last headline, and for at least `days`.
         """
-        plan = Plan.of((), timelines, days)._replace(are_headlines=False)
+        plan = NewsPlan.of((), timelines, days)._replace(are_headlines=False)
         return follow(self, typed((state, plan)), point=point, level=level)
 
     def forecast(

@@ -20,15 +20,15 @@ from swm_jax.corpus.ranking import NewsIndex
 from swm_jax.corpus.records import read_transitions
 from swm_jax.corpus.search import having_all
 from swm_jax.corpus.selection import (
-    NEWS_DAYS,
     UNSEARCHED,
     SelectedDay,
+    news_window,
     recent_closes,
     select_days,
     unsearched_at,
 )
 from swm_jax.corpus.snapshot import Snapshot, state_of
-from swm_jax.corpus.store import Corpus, Market, Window, corpus_in_memory, open_corpus
+from swm_jax.corpus.store import Corpus, Market, corpus_in_memory, open_corpus
 from swm_jax.method.candidates import Cutoff, NewsPolicy
 from swm_jax.method.sampling import is_filled
 from swm_jax.method.types import NewsItem, State, Transition
@@ -68,6 +68,16 @@ class Markets(ABC):
     def gives_jumps_away(self, state: State) -> bool:
         """Says whether the news after this state was sought by someone who knew the later jumps."""
         return state.event_id in unsearched_at(self.corpus, state.last.t, state.event_id)
+
+    def news_after(self, state: State, cutoff: Cutoff) -> list[NewsItem]:
+        """Returns the news that a build would pick for the next price."""
+        due = state.last.t + DAY
+        window = news_window(due, due if cutoff == "target" else state.last.t)
+        return self._index.candidates(state.question, window, BuildSettings().max_news)
+
+    @cached_property
+    def _index(self) -> NewsIndex:
+        return NewsIndex(self.corpus)
 
     @abstractmethod
     def days(self, market_id: str) -> list[date]: ...
@@ -158,13 +168,10 @@ def read_news(
 
     With the cutoff "last-price", only news from before the state's last price is considered.
     """
-    cutoff = NewsPolicy(cutoff).news_cutoff
-    state, limit = read_state(corpus, market, day), BuildSettings().max_news
-    t = int(state.last.t) + DAY
-    window = Window(t - NEWS_DAYS * DAY, t if cutoff == "target" else int(state.last.t))
+    cutoff, state = NewsPolicy(cutoff).news_cutoff, read_state(corpus, market, day)
     with open_corpus(corpus) as opened:
-        news = NewsIndex(opened).candidates(state.question, window, limit)
-        if day and _InCorpus(opened).gives_jumps_away(state):
+        news = (markets := _InCorpus(opened)).news_after(state, cutoff)
+        if day and markets.gives_jumps_away(state):
             log.warning("This market gets no news. %s", UNSEARCHED)
             news = []
     rows = (x.model_dump() | {"published_at": published_timestamp(x.published_at)} for x in news)
@@ -261,10 +268,6 @@ class _InCorpus(Markets):
             days = [days[0]._replace(history=history, t=history[-1].t + DAY)]
         days += select_days(self._corpus, market, every, Counter())
         return {day_of(day.t): day for day in days}
-
-    @cached_property
-    def _index(self) -> NewsIndex:
-        return NewsIndex(self._corpus)
 
 
 class _InFile(_InCorpus):

@@ -211,8 +211,12 @@ def _latest(
     return []
 
 
+def news_window(due: float, end: float) -> Window:
+    """Returns the span of the news for the price that is `due`, cut off at `end`."""
+    start = int(due) - NEWS_DAYS * DAY
+    return Window(start, max(start, int(end)))
+
+
 def _news(history: Sequence[Close], t: int, selection: Selection) -> Window:
-    start = t - NEWS_DAYS * DAY
-    if selection.news_cutoff == "target":
-        return Window(start, t)
-    return Window(start, max([start, *(close.t for close in history if not close.filled)]))
+    last = max((close.t for close in history if not close.filled), default=0)
+    return news_window(t, t if selection.news_cutoff == "target" else last)

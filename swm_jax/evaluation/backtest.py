@@ -49,7 +49,7 @@ def _months(
         known = (cases[: bisect.bisect(cases, start, key=lambda c: c.t)] for cases in kinds)
         past = [case for cases in known for case in cases[-MAX_PAST:]]
         if len(past) >= MIN_PAST:
-            calibration = fit_calibration(past)
+            calibration = fit_calibration(past, with_gains=False)
             for misfit in calibration.misfits(level):
                 log.warning("%s: %s", month, misfit)
             yield month, calibration, [_calibrated(*x, calibration, level) for x in months[month]]

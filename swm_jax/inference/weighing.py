@@ -14,7 +14,7 @@ from swm_jax.method.candidates import (
     worth_reading,
 )
 from swm_jax.method.forecast import Forecast, WeighedItem
-from swm_jax.method.mixture import Mixture, Part, clip_price
+from swm_jax.method.mixture import Component, Mixture, clip_price
 from swm_jax.method.posterior import credible_posterior, posterior
 from swm_jax.method.protocols import (
     Attributor,
@@ -96,7 +96,7 @@ def mix(
         ranges = zip(indices, ask_ranges(world_model, read), strict=False)
         rows = {i: through(*ends, clip_price(price + effect[i])) for i, ends in ranges}
         parts = (
-            Part(i, max(item.weight, _LEAST_WEIGHT) * chance, change, rows.get(i))
+            Component(i, max(item.weight, _LEAST_WEIGHT) * chance, change, rows.get(i))
             for i, item in enumerate(news)
             for chance, change in branches.get(i, [(1.0, 0.0)])
         )

@@ -10,11 +10,11 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from swm_jax.analyst.across import about, choose, groups_of
-from swm_jax.analyst.agreement import agreeing_forecasts
+from swm_jax.analyst.agreement import forecast_together
 from swm_jax.analyst.brief.morning import Morning
 from swm_jax.analyst.explanations import Explanation
 from swm_jax.analyst.paths import follow
-from swm_jax.analyst.scenarios import Plan, typed
+from swm_jax.analyst.scenarios import NewsPlan, typed
 from swm_jax.analyst.social_world_model import SocialWorldModel
 from swm_jax.corpus.invented_world import INVENTED, what_if_headlines
 from swm_jax.corpus.lookup import Markets
@@ -23,7 +23,6 @@ from swm_jax.corpus.selection import UNSEARCHED
 from swm_jax.corpus.store import Corpus, corpus_in_memory, open_corpus
 from swm_jax.interfaces import bodies
 from swm_jax.method.candidates import Cutoff, NewsPolicy
-from swm_jax.method.forecast import Forecast
 from swm_jax.method.protocols import Remembering
 from swm_jax.method.types import Query, State, Transition
 from swm_jax.support.errors import Location, SwmError, located
@@ -96,7 +95,7 @@ class Answers:
 
     def across(self, body: bodies.AcrossBody, advance: Advance = no_progress) -> bodies.AcrossReply:
         with located():
-            plan = Plan.either(body.news, None, body.days)
+            plan = NewsPlan.either(body.news, None, body.days)
             asked = choose(self._corpus(), plan, body.market_ids, body.event_id, body.date)
             result = follow(self._swm, asked, advance, level=body.level)
         impacts = [
@@ -147,16 +146,16 @@ class Answers:
             )
             news = () if is_hidden else body.news
 
-            def alone(own: Query) -> Forecast:
-                asked = own.state, own.news if news is None else news, own.t + t - query.t
-                return self._swm.forecast(*asked, policy, **_reading(body))
-
-            f = alone(query).noting(*[f"This market gets no news. {UNSEARCHED}"] * bool(is_hidden))
-            if key := body.market_id:
-                (group,) = groups_of(self._corpus(), [query.state])
-                rivals = (x for x in group.states if x.market_id != key)
-                own = {x.market_id: alone(self._query(x, policy.news_cutoff)) for x in rivals}
-                f = agreeing_forecasts(group, own | {key: f}).get(key, f)
+            key, groups = query.state.market_id, []
+            queries = {key: Query.of(query.state, query.news if news is None else news, t)}
+            if body.market_id:
+                groups = groups_of(self._corpus(), [query.state])
+            for x in (x for group in groups for x in group.states if x.market_id != key):
+                own = self._markets.news_after(x, policy.news_cutoff) if news is None else news
+                queries[x.market_id] = Query.of(x, own, x.last.t + t - query.state.last.t)
+            options = {"policy": policy, "advance": advance, **_reading(body)}
+            _, f = forecast_together(self._swm, groups, queries, [key], **options)[key]
+            f = f.checked().noting(*[f"This market gets no news. {UNSEARCHED}"] * bool(is_hidden))
         return bodies.ForecastReply(
             market, f.price, f.delta, f.null_weight, f.shown_news, f.outlook, f.notes
         )
@@ -167,7 +166,7 @@ class Answers:
         with located():
             (market, query), plan = (
                 self._market(body),
-                Plan.of(body.news, body.scenarios, body.days),
+                NewsPlan.of(body.news, body.scenarios, body.days),
             )
             self._swm.check(query)
             if body.market_id:
@@ -215,12 +214,6 @@ class Answers:
             open=match.open,
             last_day=match.last_day,
         ), transition.query
-
-    def _query(self, state: State, cutoff: Cutoff) -> Query:
-        """Returns what a loaded market would be asked for the day after this state."""
-        if (day := day_of(state.last.t + DAY)) not in self._markets.days(state.market_id):
-            return Query.of(state, ())
-        return self._markets.transition(state.market_id, day, cutoff).query
 
     def _transition(
         self, body: bodies.MarketBody | bodies.ExplainBody, cutoff: Cutoff

@@ -32,6 +32,7 @@ QUANTILES = (0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95)  # These are the levels of `
 # was chosen on the real causes of the training and validation days.
 DOUBT = 0.45
 HALF_TICK = 0.00025  # Many days are exactly flat, so a rise must be of this much.
+MOST_PARTS = 64  # Each day's news multiplies the parts of a path, so more than this are merged.
 LIKENESS = 0.3  # Two moves are alike if the logarithms of their sizes are about this close.
 SURPRISE = 0.001  # Whatever its cause, any move has this much chance.
 
@@ -66,10 +67,10 @@ class Outlook:
         return {key: x for key, x in vars(self).items() if key != "quantiles" and x is not None}
 
 
-class Part(NamedTuple):
+class Component(NamedTuple):
     """One way in which news may be the cause. An item that may mean several things has several."""
 
-    item: int | None  # None if the cause reaches this market through its rivals.
+    item: int | None  # None if it is no one item of the day's, but a rival's or an earlier day's.
     weight: float
     effect: float  # The mean change in price.
     row: np.ndarray | None = None  # The price's quantiles, if a model gave its own. [L]
@@ -81,13 +82,13 @@ class Mixture:
 
     price: float  # The last price.
     usual: np.ndarray  # The quantiles of the price with no news. [L]
-    parts: tuple[Part, ...] = ()
+    parts: tuple[Component, ...] = ()
     drift: float = 0.0  # The mean change with no news. The paper takes it to be 0.
     doubt: float = DOUBT
     days: int = 1  # How far ahead the price is.
 
     @classmethod
-    def still(cls, price: float, parts: Iterable[Part] = ()) -> Self:
+    def still(cls, price: float, parts: Iterable[Component] = ()) -> Self:
         """As in the paper, no news means no change."""
         return cls(price, np.full(len(CHANCES), price), tuple(parts))
 
@@ -116,35 +117,35 @@ class Mixture:
         total = math.fsum(part.weight for part in own)
         return replace(self, parts=tuple(x._replace(weight=x.weight / total) for x in own))
 
-    def with_effects(self, effects: Any) -> Self:
-        pairs = zip(self.parts, effects, strict=True)
-        return replace(self, parts=tuple(part._replace(effect=float(x)) for part, x in pairs))
-
     def possible(self) -> Self:
         """Cuts each effect to what the price allows."""
-        return self.with_effects(self._prices() - self.quiet.mean)
+        effects = (self._prices() - self.quiet.mean).tolist()
+        parts = (part._replace(effect=x) for part, x in zip(self.parts, effects, strict=True))
+        return replace(self, parts=tuple(parts))
 
     def caused(self, weight: float, mean: float) -> Self:
-        """Raises the weight of the news to `weight`, and gives it this mean if it is the cause."""
-        more = [Part(None, weight - self.weight, 0.0)] * (weight > self.weight)
-        mixture = replace(self, parts=(*self.parts, *more))
-        prices = centred(
-            mixture._prices(), np.array([x.weight for x in mixture.given().parts]), mean
-        )
-        return mixture.with_effects(prices - self.quiet.mean)
+        """Gives the news this weight, and this mean price if it is the cause."""
+        kept, lacking = min(weight / (self.weight or 1), 1), weight - self.weight
+        parts = [part._replace(weight=part.weight * kept) for part in self.parts]
+        mixture = replace(self, parts=(*parts, *[Component(None, lacking, 0.0)] * (lacking > 0)))
+        before, shares = mixture._prices(), np.array([x.weight for x in mixture.given().parts])
+        moves = zip(mixture.parts, before, centred(before, shares, mean), strict=True)
+        return replace(self, parts=tuple(self._moved(*move) for move in moves))
 
     def then(self, step: Self, usual: np.ndarray) -> Self:
         """Adds a day, whose own mixture starts from this one's mean.
 
-        If that day's news is a cause, it moves the price from there. Otherwise the earlier
-        days' outcomes stand.
+        If that day's news is a cause, it moves each of the earlier outcomes. Otherwise they stand.
         """
-        so_far, stands = step.price - self.price - self.drift, 1 - step.weight
-        earlier = (part._replace(weight=part.weight * stands) for part in self.parts if stands)
-        new = (part._replace(effect=so_far + part.effect) for part in step.parts)
-        drift, parts = self.drift + step.drift, (*earlier, *new)
-        usual = (usual + drift).clip(0, 1)
-        return replace(self, usual=usual, parts=parts, drift=drift, days=self.days + 1)
+        drift, stands = self.drift + step.drift, 1 - step.weight
+        later = replace(self, usual=(usual + drift).clip(0, 1), drift=drift, days=self.days + 1)
+        parts = [part._replace(weight=part.weight * stands) for part in self.parts if stands]
+        earlier, quiet = np.append(self._prices(), self.quiet.mean), later.quiet.mean
+        for part, mean in zip(step.parts, step._prices(), strict=True):
+            row = None if self.parts else part.row
+            moved = zip(self._weights(), centred(earlier, self._weights(), mean), strict=True)
+            parts += [Component(None, part.weight * w, x - quiet, row) for w, x in moved if w > 0]
+        return replace(later, parts=_merged(parts, quiet) if parts[MOST_PARTS:] else tuple(parts))
 
     def at(self, point: Point) -> float:
         return self.mean if point == "mean" else self.quantiles([0.5])[0]
@@ -189,8 +190,8 @@ class Mixture:
 
         A part's are the usual ones, moved by its effect, and widened by the doubt about that.
         """
-        prices, rows = self._prices(), np.tile(self.usual, (len(self.parts) + 1, 1))
-        shifts = stretched(prices) - stretched(self.quiet.mean)
+        rows = np.tile(self.usual, (len(self.parts) + 1, 1))
+        shifts = stretched(self._prices()) - stretched(self.quiet.mean)
         moving = np.flatnonzero(abs(shifts) > 1e-9)
         # The dynamics may lean one way, and an effect adds to that.
         means = unstretched(stretched(self.usual @ CHANCES) + shifts[moving])
@@ -200,8 +201,17 @@ class Mixture:
         for i, part in enumerate(self.parts):
             if part.row is not None:  # A model's own row knows only of the first day.
                 later = deviations(self.usual) * (self.days > 1)
-                rows[i] = reshaped(part.row, prices[i], later).round(12)
+                rows[i] = reshaped(part.row, part.row @ CHANCES, later).round(12)
         return rows
+
+    def _moved(self, part: Component, before: float, after: float) -> Component:
+        if part.row is not None and abs(after - before) > 1e-9:
+            part = part._replace(row=reshaped(part.row, after, 0))
+        return part._replace(effect=float(after) - self.quiet.mean)
+
+    def _weights(self) -> np.ndarray:
+        """Returns each part's weight, and last that of no news. [P + 1]"""
+        return np.array([*(part.weight for part in self.parts), 1 - self.weight])
 
     def _prices(self) -> np.ndarray:
         """Returns each part's mean price. [P]"""
@@ -213,14 +223,21 @@ class Mixture:
         A small chance of a large move can pull the mean beyond nearly all of them. The outer tenth
         on that side then moves out to the mean, so that no price lies outside its own 80% range.
         """
-        weights = [*(part.weight for part in self.parts), 1 - self.weight]
-        prices, chances = self.rows().ravel(), np.outer(weights, CHANCES).ravel()
+        prices, chances = self.rows().ravel(), np.outer(self._weights(), CHANCES).ravel()
         order = np.argsort(prices, kind="stable")
         prices, chances = prices[order], chances[order]
         low, high = np.searchsorted(chances.cumsum(), [0.1, 0.9])
         prices[: low + 1] = prices[: low + 1].clip(None, self.mean)
         prices[high:] = prices[high:].clip(self.mean)
         return prices, chances
+
+
+def _merged(parts: Sequence[Component], quiet: float) -> tuple[Component, ...]:
+    """Joins the parts whose prices are close in log-odds, which keeps the mean."""
+    weights, effects = np.array([(part.weight, part.effect) for part in parts]).T
+    bins = np.unique((4 * stretched((quiet + effects).clip(0, 1))).round(), return_inverse=True)[1]
+    sums = zip(np.bincount(bins, weights), np.bincount(bins, weights * effects), strict=True)
+    return tuple(Component(None, weight, change / weight) for weight, change in sums if weight)
 
 
 def _quantiles(prices: np.ndarray, chances: np.ndarray, levels: Sequence[float]) -> list[float]:

@@ -1,5 +1,6 @@
 """Runs a training, from its config to an exported model. The same call resumes a stopped run."""
 
+import gc
 import logging
 import math
 import signal
@@ -124,6 +125,7 @@ def timed_training(
                 learner = ready_learner(config, backbone, course, checkpoints, mesh, watch)
                 with closing(learner):
                     _run_steps(config, course, learner, checkpoints, metrics, watch)
+        gc.collect()  # Reference cycles would keep weights on the devices, which the export needs.
         best = best_step(run, checkpoints)
         if is_worse_than_start(checkpoints, best) and not (keep_unlearned or config.max_steps):
             raise SwmError(

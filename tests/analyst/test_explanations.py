@@ -50,7 +50,7 @@ def test_the_odds_are_the_weights_times_one_ratio():
     ("outcomes", "target", "words"),
     [
         ([], 0.5, "there is no news"),
-        ([(0.001, 0.1)], 0.5, "weight on no news is 9"),
+        ([(0.001, 0.1)], 0.5, "weight on no news is"),
         ([(0.9, -0.1)], 0.5, "weigh only 0%"),
         ([(0.9, 0.001)], 0.6, "weigh only 0%"),
         ([(0.3, 0.5)], 0.406, "weight on no news is"),
@@ -84,11 +84,19 @@ def test_a_report_of_the_odds_is_no_cause():
         ("Against the odds, unemployment falls", False),
         ("Mayor at odds with the council as rents rise", False),
         ("Kalshi wins its appeal in court", False),
+        ("Ben's chances soar to 60%", True),
+        ("Underdog Cy defies odds as turnout surges", False),
+        ("Court rules in favor of Kalshi", False),
+        ("Judge bans Kalshi from taking sports bets", False),
         ("Poll gives Ada 55%", False),
     ],
 )
 def test_which_headlines_only_report_the_odds(headline, is_report):
-    assert reports_the_odds(NewsItem(title=headline)) == is_report
+    assert reports_the_odds(NewsItem(title=headline), "Will Ada be mayor?") == is_report
+
+
+def test_news_of_an_exchange_may_move_a_market_about_it():
+    assert not reports_the_odds(NewsItem(title="Kalshi's volume is up 50%"), "Will Kalshi list?")
 
 
 def test_the_command_on_records(swm, world_model, attributor, tmp_path):

@@ -94,6 +94,8 @@ def test_a_models_own_ranges_are_its_answers_ranges():
     (alone,) = SocialWorldModel(model).simulate(STATE, "Good", level=0.8)
     assert item.range == alone.range == (alone.outlook.lower, alone.outlook.upper) == (0.45, 0.8)
     assert alone.price == pytest.approx(0.7)
+    model.ranges = lambda query: [(0.69, 0.99)]  # No distribution with this range has that mean.
+    assert SocialWorldModel(model).simulate(STATE, "Good")[0].range == (0.69, 0.99)
     model.ranges = lambda query: [(0.8, 0.45)]
     with pytest.raises(SwmError, match="the lower one first"):
         SocialWorldModel(model).simulate(STATE, "Good")

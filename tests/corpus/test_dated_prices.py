@@ -5,7 +5,7 @@ import pytest
 
 from swm_jax import brief, evaluate, import_files, read_news, read_state
 from swm_jax.analyst.across import choose
-from swm_jax.analyst.scenarios import Plan
+from swm_jax.analyst.scenarios import NewsPlan
 from swm_jax.corpus.store import Search, Window, open_corpus
 from tests.corpora import Fan, daily, fill, news
 from tests.helpers import DAY, T0
@@ -19,7 +19,7 @@ TABLE = pd.DataFrame({"date": DAYS, "price": [(30 + day) / 100 for day in range(
 def test_a_day_has_the_price_of_its_own_date(corpus, zone, day):
     import_files(TABLE, corpus, question="Will it open?", timezone=zone)
     state = read_state(corpus, "open", f"2026-01-{day}")
-    (group,) = choose(corpus, Plan.of("It opens", {}, 1), day=f"2026-01-{day}").days
+    (group,) = choose(corpus, NewsPlan.of("It opens", {}, 1), day=f"2026-01-{day}").days
     assert state.last.p == group.states[0].last.p == (30 + day) / 100
 
 

@@ -137,7 +137,7 @@ def test_shuffled_news_is_anothers_and_keeps_its_age(data):
 def test_shuffled_news_is_never_of_the_same_event():
     events = [str(i % 3) for i in range(60)]
     shuffled = shuffle_news([transition(event_id=e, news=[item(e)] * 2) for e in events])
-    assert not any(t.news[0].title == t.event_id for t in shuffled)
+    assert [t.news[0].title != t.event_id for t in shuffled] == [True] * 60
 
 
 @needs_shared

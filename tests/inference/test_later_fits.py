@@ -7,7 +7,7 @@ import pytest
 
 from swm_jax import Query, SocialWorldModel, State, calibrate, evaluate, forecast
 from swm_jax.analyst.paths import follow
-from swm_jax.analyst.scenarios import Plan, typed
+from swm_jax.analyst.scenarios import NewsPlan, typed
 from swm_jax.corpus.lookup import read_state
 from swm_jax.inference.caveats import LATER_CALIBRATION, LATER_RANGES
 from tests.corpora import Fan, town
@@ -57,7 +57,7 @@ def test_an_answer_leaves_out_a_fit_on_later_prices(ask, fit, corpus):
 def test_each_market_is_judged_by_its_own_day(fit):
     swm = SocialWorldModel.load(Fan(), calibration=fit[0])
     states = [State.daily("Will Ada win?", [0.4, 0.5], day=f"2026-01-{x}") for x in (20, 10, 21)]
-    markets = [(state, Plan.of(NEWS, {}, 2)) for state in states]
+    markets = [(state, NewsPlan.of(NEWS, {}, 2)) for state in states]
     together = follow(swm, typed(*markets))
     assert [fit[1] in each.notes for each in together] == [False, True, False]
     assert together == [follow(swm, typed(market))[0] for market in markets]

@@ -121,6 +121,31 @@ def test_a_rival_that_settles_yes_sinks_the_rest(crowd):
     assert ada.outlook.upper < 0.05
 
 
+def test_heavy_rivals_that_do_not_move_take_nothing_from_the_one_that_does(corpus):
+    class Unsure:
+        def effects(self, queries):
+            return [[0.9 * (q.state.market_id == "Cy")] for q in queries]
+
+        def weights(self, queries):
+            return [[0.5, 0.5] if q.state.market_id == "Cy" else [0.99, 0.01] for q in queries]
+
+    cy, ada = SocialWorldModel.load(Unsure()).simulate_corpus(
+        town(corpus), "Cy", markets=["Cy", "Ada"]
+    )
+    assert (cy.weight, cy.price, ada.price) == pytest.approx((0.5, 1, 0), abs=1e-6)
+
+
+def test_a_markets_own_answer_is_that_of_the_same_market_typed(crowd):
+    swm, story = SocialWorldModel.load(Erratic()), {"a": {1: "First", 3: "Third"}}
+    for key in ("Ben", "Nobody9"):
+        (fitted,) = swm.simulate_corpus(crowd, scenarios=story, markets=key).impacts
+        typed = swm.roll_out(fitted.state, story).paths["a"]
+        assert [(x.own_price, x.own_expected_price) for x in fitted.path] == [
+            (x.price, x.expected_price) for x in typed
+        ]
+        assert ("only follows" in " ".join(fitted.notes)) == (key == "Nobody9")
+
+
 @pytest.mark.parametrize("days", [1, 7])
 def test_a_forecast_and_a_what_if_of_the_same_news_agree(days):
     swm, state = SocialWorldModel.load(Fan()), State.daily("Will Ada win?", [0.3] * 16)
@@ -139,6 +164,7 @@ def test_a_brief_and_the_api_forecast_a_market_alike_whatever_else_is_listed(cro
     assert abs(alone.tomorrow.expected_price - alone.own_expected_price) > 0.001
     with open_markets((), crowd) as markets:
         reply = Answers(swm, markets).forecast(bodies.ForecastBody(market_id="Ada"))
+    assert "fitted to those of its event" in reply.notes[-1]
     assert reply.price == pytest.approx(alone.tomorrow.expected_price)
     assert reply.outlook.quantiles == pytest.approx(alone.tomorrow.quantiles)
 

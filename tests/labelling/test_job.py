@@ -184,6 +184,7 @@ def test_concurrency_is_reached_and_bounded(label, server):
 def test_the_rate_limit_holds_across_threads(label, server):
     began = time.monotonic()
     label([unlabelled(*range(8))], "--requests-per-minute", 600)
+    assert len(server.requests) == 8
     assert all(r.time - began >= i / 10 for i, r in enumerate(server.requests))
 
 

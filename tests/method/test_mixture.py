@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from swm_jax import State
 from swm_jax.inference.fits import Fits
-from swm_jax.method.mixture import QUANTILES, Mixture, Part
+from swm_jax.method.mixture import QUANTILES, Component, Mixture
 from swm_jax.method.quantiles import CHANCES, LEVELS, through
 
 PRICE = st.integers(0, 1000).map(lambda x: x / 1000)
@@ -23,13 +23,13 @@ def mixtures(draw):
     state = State.daily("Q?", prices, day=draw(st.sampled_from(["2025-01-01", "2026-01-01"])))
     outcomes = draw(st.lists(st.tuples(SHARE, st.floats(-1, 1)), max_size=4))
     total = sum(weight for weight, _ in outcomes) + draw(st.floats(0, 3))
-    parts = (Part(i, weight / total, effect) for i, (weight, effect) in enumerate(outcomes))
+    parts = (Component(i, weight / total, effect) for i, (weight, effect) in enumerate(outcomes))
     return Mixture(prices[-1], Fits().usual(state, [days])[0], tuple(parts))
 
 
 def even(price, *outcomes, width=0.02):
     """With no news, the price is spread evenly around where it is."""
-    parts = tuple(Part(i, *outcome) for i, outcome in enumerate(outcomes))
+    parts = tuple(Component(i, *outcome) for i, outcome in enumerate(outcomes))
     return Mixture(price, price + width * (LEVELS - 0.5), parts)
 
 
@@ -96,8 +96,7 @@ def test_a_models_own_range_widens_on_later_days():
 
 
 @given(mixtures(), SHARE, PRICE)
-def test_a_cause_can_be_given_more_weight_and_any_mean(mixture, share, mean):
-    weight = mixture.weight + share * (1 - mixture.weight)
+def test_a_cause_can_be_given_any_weight_and_any_mean(mixture, weight, mean):
     caused = mixture.caused(weight, mean)
     assert (caused.weight, caused.given().mean) == pytest.approx((weight, mean), abs=1e-6)
     assert caused.mean == pytest.approx(weight * mean + (1 - weight) * mixture.price, abs=1e-6)
@@ -105,6 +104,18 @@ def test_a_cause_can_be_given_more_weight_and_any_mean(mixture, share, mean):
 
 def test_a_second_day_by_hand():
     first = even(0.2, (0.5, 0.2))
-    both = first.then(even(first.mean, (0.25, 0.4)), even(0.2, width=0.04).usual)
-    assert [x[1:3] for x in both.parts] == [pytest.approx(x) for x in ((0.375, 0.2), (0.25, 0.5))]
-    assert (both.mean, both.days) == pytest.approx((0.3 + 0.25 * 0.4, 2))
+    both = first.then(even(first.mean, (0.25, 0.35)), even(0.2, width=0.04).usual)
+    # The second day's news goes half of the way to 1, from either of the first day's outcomes.
+    expected = (0.375, 0.2), (0.125, 0.5), (0.125, 0.4)
+    assert [part[1:3] for part in both.parts] == [pytest.approx(x) for x in expected]
+    assert (both.mean, both.days) == pytest.approx((0.3 + 0.25 * 0.35, 2))
+
+
+def test_a_day_of_idle_news_changes_nothing_and_many_days_keep_the_mean():
+    path = first = even(0.2, (0.5, 0.2))
+    idle = first.then(even(first.mean, (0.95, 0)), first.usual)
+    assert idle.quantiles(QUANTILES) == pytest.approx(first.quantiles(QUANTILES))
+    for day in range(30):
+        path = path.then(even(path.mean, (0.3, 0.02), (0.2, -0.01)), first.usual)
+        assert path.mean == pytest.approx(0.304 + 0.004 * day)
+        assert len(path.parts) <= 64

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from swm_jax.method.mixture import Mixture, Part
+from swm_jax.method.mixture import Component, Mixture
 from swm_jax.method.types import Price
 from swm_jax.models.calibration.band import Band
 from swm_jax.models.calibration.calibration import Calibration, Gain, fit_calibration
@@ -32,12 +32,12 @@ def invent(change, n=600, events=60, seed=0, held_out=True):
 
 
 def sure(price, effect):
-    return Mixture.still(price, [Part(0, 1.0, effect)])
+    return Mixture.still(price, [Component(0, 1.0, effect)])
 
 
 def test_the_news_terms_by_hand():
     def terms(*outcomes):
-        mixture = Mixture.still(0.5, (Part(i, *x) for i, x in enumerate(outcomes)))
+        mixture = Mixture.still(0.5, (Component(i, *x) for i, x in enumerate(outcomes)))
         return Signals.of([Price(t=0, p=0.5)], mixture)[-3:]
 
     assert terms((0.4, 0.1), (0.3, 0.2), (0.1, -0.1)) == pytest.approx((0.2, 0.09, 0.1))

@@ -179,8 +179,12 @@ def test_a_light_item_explains_only_a_move_that_is_rare_without_news(offline):
 def test_a_calibration_of_real_days_does_not_shrink_a_typed_headline():
     fitted = calibration(model="new")
     fitted = fitted.model_copy(update={"mean": fitted.mean.model_copy(update={"shrink": 0})})
-    (won,) = SocialWorldModel.load(Scripted(), calibration=fitted).simulate(STATE, "Won")
-    assert won.expected_price == pytest.approx(0.99)
+    swm = SocialWorldModel.load(Scripted(), calibration=fitted)
+    quiet, won = swm.roll_out(STATE, {"a": ["Won"]}, 3).paths.values()
+    assert [day.expected_price for day in won] == pytest.approx(
+        [0.99 - 0.01] * 3
+    )  # With its drift.
+    assert quiet[0].outlook == swm.forecast(STATE, []).outlook
 
 
 def test_an_earlier_readers_calibration_keeps_its_dynamics():

@@ -70,7 +70,9 @@ def test_a_calibrated_forecast_by_hand(world_model, attributor, data):
 
 def test_the_median_without_a_calibration(swm, models, data, tmp_path):
     swm("forecast", data / "test.jsonl", *models, "--point", "median", "--out", tmp_path / "o")
-    for row in read_lines(tmp_path / "o"):
+    rows = read_lines(tmp_path / "o")
+    assert len(rows) == 20
+    for row in rows:
         assert row["method"] == "swm-prior-median"
         assert row["median_price"] == row["quantiles"][3] != row["mean_price"]
         assert row["median_price"] == pytest.approx(row["pred_price"], abs=1e-15)

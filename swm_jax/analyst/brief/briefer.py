@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from swm_jax.analyst.agreement import agreeing_forecasts
+from swm_jax.analyst.agreement import forecast_together
 from swm_jax.analyst.brief.markets import Ahead, MarketBrief, Status, Story
 from swm_jax.analyst.explanations import MIN_MOVE, Explanation, explain
 from swm_jax.corpus.build import BuildSettings
@@ -16,9 +16,8 @@ from swm_jax.corpus.closes import Z_FEWEST, Close, daily_closes, z_scores
 from swm_jax.corpus.current import latest_traded
 from swm_jax.corpus.ranking import NewsIndex
 from swm_jax.corpus.search import is_about
-from swm_jax.corpus.selection import LATEST_FILL_DAYS, NEWS_DAYS, WEEK, unsearched_at
+from swm_jax.corpus.selection import LATEST_FILL_DAYS, WEEK, news_window, unsearched_at
 from swm_jax.corpus.snapshot import Snapshot
-from swm_jax.corpus.store import Window
 from swm_jax.inference.predictions import Prediction, method_name, prediction_row
 from swm_jax.inference.predictor import DEFAULT_POLICY, Predictor
 from swm_jax.method.forecast import Forecast, WeighedItem
@@ -182,8 +181,8 @@ class Briefer:
         now, asked = self._snapshot.now, []
         # A market's rivals are always asked too, so that its answer does not depend on the list.
         groups = dict.fromkeys(self._groups(x.state.event_id)[x.state.market_id] for x in moves)
-        every = {move.state.market_id: move for move in moves}
-        rivals = (x for group in groups for x in group.states if x.market_id not in every)
+        listed = {move.state.market_id for move in moves}
+        rivals = (x for group in groups for x in group.states if x.market_id not in listed)
         for state, latest, *_ in (*moves, *filter(None, map(self._rival, rivals))):
             close = state.last.t
             # The first target is the next close that is still to come, however old the prices are.
@@ -192,24 +191,18 @@ class Briefer:
             end = 0 if not self._weighs else end if self._policy.news_cutoff == "target" else close
             history = [*state.history[:-1], Price(t=close, p=latest.p)]
             asked.append(self._transition(state, history, target, close + DAY, end))
-        queries = (each.query for each in asked)
         # The caller has already left out any fits that a replay must not see.
-        own = list(
-            self._swm.forecast_many(queries, self._policy, level=self._level, keep_fits=True)
-        )
-        self.notes |= dict.fromkeys(
-            note for forecast in own[: len(moves)] for note in forecast.notes
-        )
-        answers = {x.market_id: forecast for x, forecast in zip(asked, own, strict=True)}
-        for group in groups:
-            answers |= agreeing_forecasts(group, answers)
-        return list(zip(asked, own, answers.values(), strict=True))[: len(moves)]
+        options = {"policy": self._policy, "level": self._level, "keep_fits": True}
+        queries = {each.market_id: each.query for each in asked}
+        found = forecast_together(self._swm, groups, queries, listed, **options)
+        self.notes |= dict.fromkeys(note for own, _ in found.values() for note in own.notes)
+        return [(each, *found[each.market_id]) for each in asked[: len(moves)]]
 
     def _transition(
         self, state: State, history: Sequence[Price], target: Target, due: float, end: float
     ) -> Transition:
         """Picks the news as a build does for a price at `due`, but only from before `end`."""
-        window = Window(int(due) - NEWS_DAYS * DAY, int(end))
+        window = news_window(due, end)
         news = []
         if state.event_id not in self.unsearched:
             news = self._candidates(state.question, window, BuildSettings().max_news)

@@ -82,7 +82,7 @@ def simulate(
     """
     from swm_jax.analyst import across
     from swm_jax.analyst.paths import follow
-    from swm_jax.analyst.scenarios import Plan, read_plan, read_scenarios, typed
+    from swm_jax.analyst.scenarios import NewsPlan, read_plan, read_scenarios, typed
     from swm_jax.method.mixture import check_reading
     from swm_jax.support.progress import progress
 
@@ -98,13 +98,13 @@ def simulate(
             raise SwmError(
                 "Give --corpus or --market in place of --question, --prices and --rules."
             )
-        plan = read_plan(scenarios) if scenarios else Plan.either(news, None, 1)
+        plan = read_plan(scenarios) if scenarios else NewsPlan.either(news, None, 1)
         source, market = _located(corpus, market or [], exchange_url)
         asked = across.choose(source, plan._replace(days=days or plan.days), market, event, date)
     else:
         state = _state(question, prices, rules, date, bool(news))
         markets = (
-            [(state, Plan.of(news, {}, 1))]
+            [(state, NewsPlan.of(news, {}, 1))]
             if state and news
             else read_scenarios(scenarios or "", state)
         )

@@ -168,34 +168,37 @@ def read_calibration(file: Location) -> Calibration | FittedDynamics:
         return (Calibration if is_whole else FittedDynamics).model_validate(content)
 
 
-def fit_calibration(past: Sequence[Case], source: Source | None = None) -> Calibration:
+def fit_calibration(
+    past: Sequence[Case], source: Source | None = None, with_gains: bool = True
+) -> Calibration:
     """Fits the two corrections and the band.
 
     The gains and the band's errors must come from cases that the fit did not see. So the whole fit,
     which has a cross-validation of its own, is repeated inside an outer set of folds.
     """
-    cases = Cases.of(past)
+    cases, gains = Cases.of(past), dict[Point, Gain]()
     mean, median = fit_correction(cases, "mean"), fit_correction(cases, "median")
     (drift, kept), (centre, _) = out_of_fold(cases, "mean"), out_of_fold(cases, "median")
-    # If the news is not used, the cases with only prices give errors too.
-    used = cases.held_out if mean.shrink else np.ones(len(past), bool)
-    band = fit_band(
-        cases.where(used), (centre + bool(mean.shrink) * kept * cases.signals.median)[used]
-    )
-    own, calibrated = np.zeros(len(past)), centre.copy()
-    for i, case in enumerate(past):
-        if case.mixture:
-            own[i] = case.mixture.at("median") - case.mixture.price
-        if case.mixture and kept[i]:
-            shrunk = Correction(shrink=kept[i]).shrunk(case.mixture)
-            banded = _banded(shrunk, band.row(case.signals, centre[i]), drift[i])
-            calibrated[i] = banded.at("median") - banded.price
-    gains = {
-        "mean": _gain(cases, "mean", drift, drift + kept * cases.signals.mean, cases.signals.mean),
-        "median": _gain(cases, "median", centre, calibrated, own),
-    }
+    if mean.shrink:
+        forecast = centre + kept * cases.signals.median
+        band = fit_band(cases.where(cases.held_out), forecast[cases.held_out])
+    else:  # The news is not used, so the cases with only prices give errors too.
+        band = fit_band(cases, centre)
+    if with_gains:
+        own = cases.signals.mean
+        medians = np.transpose([_medians(*x, band) for x in zip(past, centre, kept, strict=True)])
+        gains["mean"] = _gain(cases, "mean", drift, drift + kept * own, own)
+        gains["median"] = _gain(cases, "median", centre, *medians)
     median = median.model_copy(update={"shrink": mean.shrink, "gate": mean.gate})
     return Calibration(source=source, gains=gains, mean=mean, median=median, band=band)
+
+
+def _medians(case: Case, centre: float, kept: float, band: Band) -> tuple[float, float]:
+    """Returns the median's change with the calibration, and without."""
+    if not (own := case.mixture):
+        return centre, 0.0
+    banded = _banded(Correction(shrink=kept).shrunk(own), band.row(case.signals, centre), 0)
+    return banded.at("median") - own.price, own.at("median") - own.price
 
 
 def _banded(mixture: Mixture, row: np.ndarray, drift: float) -> Mixture:

@@ -6,7 +6,7 @@ import pytest
 
 from swm_jax import read_state
 from swm_jax.analyst.across import choose
-from swm_jax.analyst.scenarios import Plan
+from swm_jax.analyst.scenarios import NewsPlan
 from swm_jax.corpus.closes import daily_closes
 from tests.chat_server import weigher
 from tests.corpora import prices_in
@@ -62,7 +62,7 @@ def test_every_view_starts_from_the_evenings_price(ask, update, race, clock, cor
     command = "simulate", "--news=Good news", "--corpus", corpus, "--json"
     across = json.loads(ask(*command, "--event", race.id))
     assert {x["market_id"]: x["before_price"] for x in across} == evening
-    (with_rival,) = choose(corpus, Plan.of((), {}, 1), [ada.id]).days
+    (with_rival,) = choose(corpus, NewsPlan.of((), {}, 1), [ada.id]).days
     assert {x.market_id: x.last.p for x in with_rival.states} == evening
     replay = json.loads(ask("brief", "--corpus", corpus, "--json", "--now=2026-03-02T23:00Z"))
     assert {x["latest_price"] for x in replay["markets"]} == {0.3, 0.7}

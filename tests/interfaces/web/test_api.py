@@ -178,7 +178,9 @@ def test_only_its_own_names_and_page_are_served(url, headers, status):
 
 def test_a_token_guards_every_route_of_the_api(serve, models):
     url = serve(models, token=TOKEN)
-    for path, methods in requests.get(f"{url}openapi.json").json()["paths"].items():
+    routes = requests.get(f"{url}openapi.json").json()["paths"]
+    assert {"/health", "/api/simulate"} < routes.keys()
+    for path, methods in routes.items():
         for header in ("", "Bearer", f"Bearer {TOKEN}é", f"Basic {TOKEN}"):
             response = requests.request(*methods, url + path[1:], headers={"Authorization": header})
             assert response.status_code == (200 if path == "/health" else 401)
