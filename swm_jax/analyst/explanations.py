@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 MIN_MOVE = 0.005  # A smaller move, under half of a usual tick, needs no explanation.
 FITS = 2  # An item fits a move that it makes this many times likelier than no news does.
 # The dynamics know all days, and most large moves among those had a cause. So the moves with no
-# news are taken to be this much of theirs, which was chosen on the training and validation days.
-QUIET = 0.25
+# news are taken to be this much of theirs, which was chosen on September and October 2025.
+QUIET = 0.5
 
 _VENUE = re.compile(
     r"(?i)polymarket|kalshi|predictit|(prediction|betting)[ -]market|bettors|bookies"

@@ -50,11 +50,11 @@ def _print_market(
     is_tied = any(map(_is_tied, impacts))
 
     def cells(step: "Simulation") -> dict[str, Any]:
-        price = step.expected_price
+        price, is_rough = step.expected_price, rough and bool(step.weight)
         cause = {"Effect": step.effect if step.news else "", "If the cause": step.price}
         return {
             "Expect": step.expect if step.news else "",
-            "Expected price": f"about {price:.2f}" if rough and price is not None else price,
+            "Expected price": f"about {price:.2f}" if is_rough else price,
             **({"Alone": step.own_likely_price} if is_tied else {}),
             "Weight": step.weight,
             **({"If the cause (80%)": _range(step.range)} if rough else cause),
