@@ -58,30 +58,26 @@ def follow(
         for walk in running:
             walk.take(day, forecasts)
         advance()
-    result = _result(asked, [x.impacts(quiet[x.scenario.group]) for x in (*quiet.values(), *walks)])
+    found = [walk.impacts(quiet[walk.scenario.group]) for walk in walks]
+    totals = [
+        _total([own[i] for i in event.exclusive])
+        for walk, own in zip(walks, found, strict=True)
+        if (event := walk.scenario.group.event) and event.exclusive
+    ]
+    found = found or [walk.impacts(walk) for walk in quiet.values()]
+    result = WhatIf(_shown([x for own in found for x in own], asked), totals, asked.are_headlines)
     predictor.log(result.notes)
     return result
 
 
-def _result(asked: Asked, found: Sequence[list[Impact]]) -> WhatIf:
-    """`found` has the impacts of each group with no news, and then those of each scenario."""
-    quiet = [x for own in found[: len(asked.days)] for x in own]
-    impacts, totals = [], []
-    for scenario, own in zip(asked.scenarios, found[len(asked.days) :], strict=True):
-        impacts += own
-        if event := scenario.group.event:
-            totals += [_total([own[i] for i in event.exclusive])] if event.exclusive else []
+def _shown(impacts: list[Impact], asked: Asked) -> list[Impact]:
+    """Markets that were found are ranked by their move. Others keep the user's order."""
     if asked.named:
-        impacts, quiet = (
-            [x for state in asked.named for x in each if x.state == state]
-            for each in (impacts, quiet)
-        )
-    elif any(group.event for group in asked.days):
-        names = list(dict.fromkeys(x.name for x in impacts))
-        impacts.sort(key=lambda x: (names.index(x.name), -abs(x.move)))
-        by_path = {id(x.path): x for x in quiet}
-        quiet = [by_path[key] for key in dict.fromkeys(id(x.no_news) for x in impacts)]
-    return WhatIf(impacts, quiet, totals, asked.are_headlines)
+        return [x for state in asked.named for x in impacts if x.state == state]
+    if not any(group.event for group in asked.days):
+        return impacts
+    names = list(dict.fromkeys(x.name for x in impacts))
+    return sorted(impacts, key=lambda x: (names.index(x.name), -abs(x.move)))
 
 
 def _total(outcomes: Sequence[Impact]) -> Total:

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from datetime import date
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from swm_jax.method.forecast import NO_NEWS
 from swm_jax.method.mixture import Outlook
 from swm_jax.method.quantiles import log_odds
 from swm_jax.method.types import State
@@ -135,21 +136,18 @@ class Total:
 class WhatIf(list[Simulation]):
     """A list with the first day of each of the `impacts`, which have the whole paths."""
 
-    def __init__(
-        self,
-        impacts: Sequence[Impact],
-        quiet: Sequence[Impact],
-        totals: Sequence[Total],
-        are_headlines: bool,
-    ) -> None:
-        """`quiet` has each market's path with no news. The names are headlines or scenarios'."""
-        super().__init__(impact.first_day for impact in impacts)
-        self.impacts, self.totals, self.are_headlines = list(impacts), list(totals), are_headlines
+    def __init__(self, impacts: list[Impact], totals: list[Total], are_headlines: bool) -> None:
+        """If nothing was supposed, `impacts` has each market's path with no news."""
+        self.impacts = [x for x in impacts if x.path is not x.no_news]
+        super().__init__(impact.first_day for impact in self.impacts)
+        self.totals, self.are_headlines = totals, are_headlines
         self.frame_index: pd.Index | None = None  # That of the frame which gave the news.
-        by_path = {id(x.path): [x] for x in quiet}
-        for impact in impacts:
-            by_path[id(impact.no_news)].append(impact)
-        self.markets = list(by_path.values())  # The same impacts by market, with no news first.
+        markets = {
+            id(x.no_news): [x._replace(name=NO_NEWS, path=x.no_news, read=False)] for x in impacts
+        }
+        for impact in self.impacts:
+            markets[id(impact.no_news)].append(impact)
+        self.markets = list(markets.values())  # The same impacts by market, with no news first.
 
     @property
     def paths(self) -> dict[str, list[Simulation]]:

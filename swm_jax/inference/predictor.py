@@ -231,9 +231,8 @@ class Predictor:
             if not (is_daily(state) or fits.has_band(state, mixture.days, on_jumps)):
                 forecast = replace(forecast, outlook=None)
             notes = caveats.of_outlook(forecast.outlook, mixture.days)
-            return forecast.noting(
-                *notes, *fits.caveats(state, mixture.days, level, on_jumps)
-            ), fits
+            notes += fits.caveats(state, mixture.days, level, on_jumps)
+            return forecast.noting(*notes), fits
 
         inputs, again = tee(expected(Query, x, "Give each transition's `.query`.") for x in queries)
         return Forecasts(self._with_notes(map(finish, again, self._prior(inputs, policy)), advance))
@@ -273,15 +272,13 @@ class Predictor:
             raise SwmError("Several headlines on one day need an attributor. Give --attributor.")
         else:
             weights = [np.array([1.0, 0.0] if query.news else [1.0]) for query in queries]
-        forecasts = mix(self.world_model, self.attributor, queries, weights)
-        return [
-            x.checked(f"the headline {query.news[0].article[:80]!r}").noting(
-                *caveats.of_strange_headlines(query) if self.invented else ()
-            )
-            if query.news
-            else x
-            for query, x in zip(queries, forecasts, strict=True)
-        ]
+        forecasts = list(mix(self.world_model, self.attributor, queries, weights))
+        for i, query in enumerate(queries):
+            if query.news:
+                subject = f"the headline {query.news[0].article[:80]!r}"
+                notes = caveats.of_strange_headlines(query) if self.invented else []
+                forecasts[i] = forecasts[i].checked(subject).noting(*notes)
+        return forecasts
 
     def log(self, notes: Iterable[str]) -> None:
         for note in () if self.quiet else notes:

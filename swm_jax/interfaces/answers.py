@@ -164,10 +164,8 @@ class Answers:
         self, body: bodies.SimulateBody, advance: Advance = no_progress
     ) -> bodies.SimulateReply:
         with located():
-            (market, query), plan = (
-                self._market(body),
-                NewsPlan.of(body.news, body.scenarios, body.days),
-            )
+            market, query = self._market(body)
+            plan = NewsPlan.of(body.news, body.scenarios, body.days)
             self._swm.check(query)
             if body.market_id:
                 asked = about(self._corpus(), plan, [query.state])
