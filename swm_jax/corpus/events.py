@@ -57,7 +57,8 @@ def _keeping_the_total(before: np.ndarray, own: np.ndarray) -> np.ndarray:
     """Rises first take what the falls give up.
 
     What is left of a move then multiplies that outcome's odds. So it draws on all of the others,
-    and on the remainder, in proportion to their prices.
+    and on the remainder, in proportion to their prices. A rise that the falls paid for in full is
+    set aside first, or a long shot's small rise would win it much of what the favourites give up.
     """
     change = own - before
     rises, falls = change.clip(0, None), -change.clip(None, 0)
@@ -66,9 +67,10 @@ def _keeping_the_total(before: np.ndarray, own: np.ndarray) -> np.ndarray:
     settled = before + (rises * falls.sum() - falls * rises.sum()) / larger
     # The remainder is the chance that the prices leave for outcomes that are not listed.
     rest = max(1 - before.sum(), _TINY)
-    total = before.sum() + rest
+    paid = rises * (falls.sum() > rises.sum())
+    total, own, settled = before.sum() + rest - paid.sum(), own - paid, settled - paid
     sizes = own * (total - settled) / np.maximum(total - own, _TINY)
-    return np.minimum(total * sizes / (sizes.sum() + rest), 1)
+    return np.minimum(total * sizes / (sizes.sum() + rest) + paid, 1)
 
 
 def _in_order(before: np.ndarray, own: np.ndarray) -> np.ndarray:
