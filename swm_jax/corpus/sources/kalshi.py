@@ -8,8 +8,9 @@ import re
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cached_property, partial
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote
 
 from pydantic import BaseModel
@@ -17,7 +18,7 @@ from pydantic import BaseModel
 from swm_jax.corpus.exchanges.fields import Moment
 from swm_jax.corpus.exchanges.kalshi import Candle, KalshiEvent, KalshiMarket, candle_prices
 from swm_jax.corpus.sources.exchange import Choice, Listing, last_part
-from swm_jax.corpus.sources.service import Connection, Refused, Service
+from swm_jax.corpus.sources.service import Connection, Missing, Service
 from swm_jax.support.errors import SwmError
 from swm_jax.support.fields import Id
 from swm_jax.support.times import DAY, midnight
@@ -28,6 +29,7 @@ MAX_CANDLES = 5000  # One request returns at most this many daily candles, which
 
 HISTORICAL = "/historical"
 TIERS = "", HISTORICAL  # A tier is named by the start of its routes.
+PAGING = "cursor", "cursor"
 
 Shape = TypeVar("Shape")
 
@@ -43,26 +45,6 @@ class _OneMarket(BaseModel):
 
 class _OneEvent(BaseModel):
     event: KalshiEvent
-
-
-class _Page(BaseModel):
-    cursor: str | None = None
-
-
-class _AllSeries(BaseModel):
-    series: list[_KalshiSeries] | None
-
-
-class _Events(_Page):
-    events: list[KalshiEvent] | None
-
-
-class _KalshiMarkets(_Page):
-    markets: list[KalshiMarket] | None
-
-
-class _Candles(BaseModel):
-    candlesticks: list[Candle] | None
 
 
 class _TierBoundary(BaseModel):
@@ -101,7 +83,7 @@ class Kalshi:
             yield from self._market_called(ticker)
         if not choice.names:
             wanted = {name.casefold() for name in choice.categories}
-            for series in self._api.get("/series", _AllSeries).series or ():
+            for series in self._api.rows("/series", "series", _KalshiSeries):
                 if not wanted or (series.category or "").casefold() in wanted:
                     yield from self._in_series(series, self._events(series.ticker), choice)
 
@@ -143,30 +125,26 @@ class Kalshi:
         return []
 
     def _find(self, path: str, ticker: str, shape: type[Shape]) -> Shape | None:
-        if not ticker.strip("."):  # An empty name, "." or ".." would lead to another route.
-            return None
-        try:
-            return self._api.get(f"{path}/{quote(ticker, safe='')}", shape)
-        except Refused as refusal:
-            if refusal.status != 404:
-                raise
-            return None
+        if ticker.strip("."):  # An empty name, "." or ".." would lead to another route.
+            with suppress(Missing):
+                return self._api.get(f"{path}/{quote(ticker, safe='')}", shape)
+        return None
 
     def _events(self, series: str) -> dict[str, KalshiEvent]:
-        pages = self._api.pages(
-            "/events", _Events, "cursor", _cursor, series_ticker=series, limit=200
+        rows = self._api.rows(
+            "/events", "events", KalshiEvent, PAGING, series_ticker=series, limit=200
         )
-        return {event.event_ticker: event for page in pages for event in page.events or ()}
+        return {event.event_ticker: event for event in rows}
 
     def _markets(self, choice: Choice, **within: str) -> Iterator[tuple[KalshiMarket, str]]:
         """Yields each market of a series or an event, with its tier. It may be in both."""
         for tier in TIERS:
             if tier == HISTORICAL and choice.start and midnight(choice.start) >= self._cutoff:
                 return
-            for page in self._api.pages(
-                f"{tier}/markets", _KalshiMarkets, "cursor", _cursor, limit=1000, **within
+            for market in self._api.rows(
+                f"{tier}/markets", "markets", KalshiMarket, PAGING, limit=1000, **within
             ):
-                yield from ((market, tier) for market in page.markets or ())
+                yield market, tier
 
     @cached_property
     def _cutoff(self) -> float:
@@ -179,8 +157,8 @@ class Kalshi:
             return None
         ticker = quote(market.ticker, safe="")
         paths = [
-            f"/series/{quote(series.ticker, safe='')}/markets/{ticker}",
-            f"{HISTORICAL}/markets/{ticker}",
+            f"/series/{quote(series.ticker, safe='')}/markets/{ticker}/candlesticks",
+            f"{HISTORICAL}/markets/{ticker}/candlesticks",
         ]
         if tier == HISTORICAL:
             paths.reverse()
@@ -200,22 +178,15 @@ class Kalshi:
         start = max(since or opened or 0, end - (MAX_CANDLES - 1) * DAY)
         if start >= end:
             return {}
-        ask = partial(
-            self._api.get, shape=_Candles, start_ts=start, end_ts=end, period_interval=1440
-        )
+        asked: dict[str, Any] = {"start_ts": start, "end_ts": end, "period_interval": 1440}
+        usual, other = (self._api.rows(path, "candlesticks", Candle, **asked) for path in paths)
         try:
-            reply = ask(f"{paths[0]}/candlesticks")
-        except Refused as refusal:  # A market can move to the other tier at any time.
-            if refusal.status != 404:
-                raise
-            reply = ask(f"{paths[1]}/candlesticks")
+            candles = list(usual)
+        except Missing:  # A market can move to the other tier at any time.
+            candles = list(other)
         # This drops the day on which the market closed. Its candle would date the last trade at the
         # end of the day, after the news of the result.
-        return candle_prices(reply.candlesticks or (), end, counts)
-
-
-def _cursor(page: _Page) -> str | None:
-    return page.cursor
+        return candle_prices(candles, end, counts)
 
 
 def _series_of(event: KalshiEvent) -> _KalshiSeries:

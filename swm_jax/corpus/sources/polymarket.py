@@ -9,12 +9,11 @@ import re
 import time
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 from typing import Any
 from urllib.parse import quote
-
-from pydantic import BaseModel
 
 from swm_jax.corpus.exchanges.fields import Loose
 from swm_jax.corpus.exchanges.polymarket import (
@@ -25,7 +24,7 @@ from swm_jax.corpus.exchanges.polymarket import (
     bucket_prices,
 )
 from swm_jax.corpus.sources.exchange import Choice, Listing, last_part
-from swm_jax.corpus.sources.service import Connection, Refused, Service
+from swm_jax.corpus.sources.service import Connection, Missing, Service
 from swm_jax.corpus.watchlist import EVENT
 from swm_jax.support.errors import SwmError
 
@@ -38,24 +37,6 @@ LATE_CLOSE = timedelta(days=365)  # A market may close this long after its end d
 
 # A damaged market is skipped for having no question, and does not fail its page.
 _DAMAGED = GammaMarket(id="damaged")
-
-
-class _GammaMarkets(BaseModel):
-    markets: list[Loose[GammaMarket]] | None
-    next_cursor: str | None = None
-
-
-class _Paging(BaseModel):
-    next_cursor: str | None = None
-
-
-class _Buckets(BaseModel):
-    data: list[Bucket] | None
-    pagination: _Paging | None = None
-
-
-class _ClobPoints(BaseModel):
-    history: list[ClobPoint] | None
 
 
 class Polymarket:
@@ -91,22 +72,17 @@ class Polymarket:
             "closed": json.dumps(closed),
             "order": "volumeNum",
             "ascending": "false",
+            "limit": 100,
+            "include_tag": "true",
         }
         # Only closed markets are filtered by their end date, since an open one can be past it.
         if closed and choice.start:
             filters["end_date_min"] = f"{choice.start - LATE_CLOSE}T00:00:00Z"
         if len(choice.categories) == 1 and choice.categories[0].isdecimal():
             filters["tag_id"] = choice.categories[0]
-        for page in self._gamma.pages(
-            "/markets/keyset",
-            _GammaMarkets,
-            "after_cursor",
-            lambda page: page.next_cursor,
-            limit=100,
-            include_tag="true",
-            **filters,
-        ):
-            yield from (market or _DAMAGED for market in page.markets or ())
+        paging = "after_cursor", "next_cursor"
+        rows = self._gamma.rows("/markets/keyset", "markets", Loose[GammaMarket], paging, **filters)
+        return (market or _DAMAGED for market in rows)
 
     def _named(self, name: str) -> list[GammaMarket]:
         """Looks up a market or an event by its slug or id, or by an address that ends in one."""
@@ -119,12 +95,9 @@ class Polymarket:
             finders.reverse()
         path = key if key.isdecimal() else f"slug/{quote(key)}"
         for find in finders if key.strip(".") else ():
-            try:
+            with suppress(Missing):
                 if markets := find(path):
                     return markets
-            except Refused as refusal:
-                if refusal.status != 404:
-                    raise
         raise SwmError(
             f"No market or event is called {slug!r}. Copy it from its page's address.",
             field="--slug",
@@ -159,25 +132,18 @@ class Polymarket:
         return prices
 
     def _buckets(self, token: str, counts: Counter[str]) -> dict[int, float]:
+        paging = "cursor", "pagination.next_cursor"
+        rows = self._data.rows(
+            "/v2/prices-history", "data", Bucket, paging, token_id=token, interval="max"
+        )
         try:
-            pages = self._data.pages(
-                "/v2/prices-history",
-                _Buckets,
-                "cursor",
-                lambda page: page.pagination.next_cursor if page.pagination else None,
-                token_id=token,
-                interval="max",
-            )
-            buckets = [bucket for page in pages for bucket in page.data or ()]
-        except Refused as refusal:
-            if refusal.status != 404:
-                raise
+            return bucket_prices(list(rows), counts)
+        except Missing:
             return {}
-        return bucket_prices(buckets, counts)
 
     def _daily_points(self, token: str) -> dict[int, float]:
         # Ask for one point a day. At a finer fidelity, a resolved market returns no points.
-        reply = self._clob.get(
-            "/prices-history", _ClobPoints, market=token, interval="max", fidelity=1440
+        rows = self._clob.rows(
+            "/prices-history", "history", ClobPoint, market=token, interval="max", fidelity=1440
         )
-        return {int(point.t): point.p for point in reply.history or ()}
+        return {int(point.t): point.p for point in rows}

@@ -5,9 +5,10 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, TypeVar
 
-from pydantic import TypeAdapter
+from pydantic import AliasPath, Field, TypeAdapter, create_model
 
 from swm_jax.support.errors import SwmError, located
 from swm_jax.support.http import (
@@ -27,11 +28,13 @@ from swm_jax.support.text import plain
 log = logging.getLogger(__name__)
 
 MAX_PAGES = 20_000
+TIMEOUT = 60
 MAX_REPLY_BYTES = 2**26  # This is large because Kalshi lists all of its series in one reply.
 FAILURES_IN_A_ROW = 3  # Each has already been retried, so this many mean that the service is down.
 KEPT = "Everything that arrived is stored. Run the same command to continue."
 
 T = TypeVar("T")
+Paging = tuple[str, str]  # The name of the cursor in a request, and its dotted path in a reply.
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,6 @@ class Connection:
     base_url: str | None = None  # This replaces the service's own address.
     per_minute: float | None = None  # This replaces the service's rate limit. 0 means no limit.
     retries: int = 5
-    timeout: float = 60
 
 
 class Refused(Rejected):
@@ -48,6 +50,10 @@ class Refused(Rejected):
     def __init__(self, status: int, detail: str) -> None:
         super().__init__(f"status {status}", detail)
         self.status = status
+
+
+class Missing(Refused):
+    """The service has nothing at this address."""
 
 
 class Service:
@@ -69,7 +75,7 @@ class Service:
         self._url, self.address, self._key = address, shown(address), key
         self._many_hosts, self._pause = many_hosts, pause
         rate = per_minute if connection.per_minute is None else connection.per_minute
-        policy = HttpPolicy(connection.timeout, connection.retries, rate, max_bytes=MAX_REPLY_BYTES)
+        policy = HttpPolicy(TIMEOUT, connection.retries, rate, max_bytes=MAX_REPLY_BYTES)
         headers = {"User-Agent": "swm_jax"} | ({"X-Api-Key": key} if key else {})
         self._http = Http(policy, headers)
         # Until one request has got through, a failure to connect is taken for a wrong address. That
@@ -104,24 +110,23 @@ class Service:
 
         return self._http.with_retries(attempt)
 
-    def pages(
-        self,
-        path: str,
-        shape: type[T],
-        cursor_name: str,
-        cursor_of: Callable[[T], str | None],
-        **parameters: Any,
-    ) -> Iterator[T]:
-        """Yields pages until one has no cursor. A short page does not mean that the list ended."""
+    def rows(
+        self, path: str, key: str, shape: Any, paging: Paging = ("", ""), **parameters: Any
+    ) -> Iterator[Any]:
+        """Yields the list under `key`, page by page until one has no cursor.
+
+        A short page does not mean that the list ended.
+        """
         cursors: set[str] = set()
         for _ in range(MAX_PAGES):
-            yield (page := self.get(path, shape, **parameters))
-            if not (cursor := cursor_of(page)):
+            page = self.get(path, _page(key, shape, paging[1]), **parameters)
+            yield from page.rows or ()
+            if not page.cursor:
                 return
-            if cursor in cursors:
-                raise Failure("a page that came twice", f"the service ignores {cursor_name}")
-            cursors.add(cursor)
-            parameters[cursor_name] = cursor
+            if page.cursor in cursors:
+                raise Failure("a page that came twice", f"the service ignores {paging[0]}")
+            cursors.add(page.cursor)
+            parameters[paging[0]] = page.cursor
         raise Failure(f"over {MAX_PAGES:,} pages", "choose fewer markets")
 
     def _read(self, reply: Reply, shape: type[T]) -> T:
@@ -148,12 +153,21 @@ class Service:
         if reply.status in (408, 429) or reply.status >= 500:
             wait = max(reply.retry_after or 0, self._pause if reply.status == 429 else 0)
             return Transient(f"status {reply.status}", self._quote(reply), wait)
-        return Refused(reply.status, self._quote(reply))
+        return (Missing if reply.status == 404 else Refused)(reply.status, self._quote(reply))
 
     def _quote(self, reply: Reply) -> str:
         if self._many_hosts:  # An error page may repeat a feed's address, which may be a secret.
             return ""
         return plain(without_key(reply.body.decode(errors="replace"), self._key)[:200])
+
+
+@cache
+def _page(key: str, shape: Any, cursor: str) -> Any:
+    return create_model(
+        "Page",
+        rows=(list[shape] | None, Field(alias=key)),
+        cursor=(str | None, Field(None, validation_alias=AliasPath(*cursor.split(".")))),
+    )
 
 
 @dataclass
