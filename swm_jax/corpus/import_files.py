@@ -13,7 +13,7 @@ from pydantic import TypeAdapter
 
 from swm_jax.corpus.importing import cells
 from swm_jax.corpus.importing.changes import Series, store_market, store_prices
-from swm_jax.corpus.importing.formats import Content, Source, read_source, within_memory
+from swm_jax.corpus.importing.formats import Source, read_source, within_memory
 from swm_jax.corpus.importing.markets import read_markets
 from swm_jax.corpus.importing.options import ROLES, ImportOptions
 from swm_jax.corpus.importing.prices import read_prices, reply_prices
@@ -70,12 +70,11 @@ def import_files(
         options = TypeAdapter(ImportOptions).validate_python(settings | flags)
     is_one = isinstance(files, str | bytes | dict | pd.DataFrame | pd.Series)
     sources: Any = [files] if is_one or not isinstance(files, Iterable) else files
-    saved = [read_source(source, options) for source in sources]
-    tables = [each.table for each in saved]
+    tables = [read_source(source, options) for source in sources]
     for name in options.all_named:
         if tables and not any(table.find([name]) for table in tables):  # One table is enough.
             raise tables[0].fault(f"No column is called {name!r}. {tables[0].listing}")
-    jobs = sorted(((each, _roles(each, options)) for each in saved), key=lambda job: _turn(*job))
+    jobs = sorted(((each, _roles(each, options)) for each in tables), key=lambda job: _turn(*job))
     with ExitStack() as stack:
         if dry_run:  # It imports into a copy, and so finds the same counts and the same faults.
             corpus_file = _copy(as_path(corpus_file), stack.enter_context(TemporaryDirectory()))
@@ -83,24 +82,22 @@ def import_files(
             return ImportReport([_import(corpus, *job, options) for job in jobs])
 
 
-def _roles(content: Content, options: ImportOptions) -> Roles | None:
-    with within_memory(content.table):
-        return None if content.reply or content.feed is not None else Roles(content.table, options)
+def _roles(table: Sheet, options: ImportOptions) -> Roles | None:
+    with within_memory(table):
+        return None if table.reply or table.feed is not None else Roles(table, options)
 
 
-def _kind(content: Content, roles: Roles | None) -> str:
-    if content.reply:
-        return "prices" if content.reply.prices else "markets"
+def _kind(table: Sheet, roles: Roles | None) -> str:
+    if table.reply:
+        return "prices" if table.reply.prices else "markets"
     return roles.kind if roles else "news"
 
 
-def _turn(content: Content, roles: Roles | None) -> int:
+def _turn(table: Sheet, roles: Roles | None) -> int:
     """Lists of questions go first, then facts about them, since prices may give only their ids."""
-    return (
-        2
-        if _kind(content, roles) != "markets"
-        else int(bool(roles and not roles.columns["question"]))
-    )
+    if _kind(table, roles) != "markets":
+        return 2
+    return 1 if roles and not roles.columns["question"] else 0
 
 
 def _copy(file: Path, folder: str) -> Path:
@@ -112,38 +109,34 @@ def _copy(file: Path, folder: str) -> Path:
     return copy
 
 
-def _import(
-    corpus: Corpus, content: Content, roles: Roles | None, options: ImportOptions
-) -> Imported:
-    table, reply, kind = content.table, content.reply, _kind(content, roles)
+def _import(corpus: Corpus, table: Sheet, roles: Roles | None, options: ImportOptions) -> Imported:
+    reply, kind, replace = table.reply, _kind(table, roles), options.replace
     known = {} if kind == "news" else {market.market_id: market for market in corpus.markets()}
     with within_memory(table), located(table.file):
         if reply:
             table.skipped += reply.skipped
             if kind == "markets":
-                stored = _markets(corpus, reply.markets, table, options.replace)
+                stored = _markets(corpus, reply.markets, table, replace)
             else:
-                stored = _prices(
-                    corpus, reply_prices(reply, options, known), table, options.replace
-                )
+                stored = _prices(corpus, reply_prices(reply, options, known), table, replace)
         elif not roles:
-            stored = _news(corpus, content.feed or [], table)
+            stored = _news(corpus, table.feed or [], table)
         elif kind == "markets":
-            stored = _markets(corpus, read_markets(roles, known), table, options.replace)
+            stored = _markets(corpus, read_markets(roles, known), table, replace)
         elif kind == "prices":
-            stored = _prices(corpus, read_prices(roles, known), table, options.replace)
+            stored = _prices(corpus, read_prices(roles, known), table, replace)
         else:
             stored = _news(corpus, _items(roles), table)
     summary, shown, rows = stored
     if len(shown) > SHOWN:
         shown[SHOWN - 1 :] = [f"And {len(shown) - SHOWN + 1:,} more."]
-    details = _how_read(content, roles) + shown
+    details = _how_read(table, roles) + shown
     return Imported(table.file, summary, details, [row | {"kind": kind} for row in rows])
 
 
-def _how_read(content: Content, roles: Roles | None) -> list[str]:
-    table, columns = content.table, roles.columns if roles else {}
-    recognised = content.reply or (roles and roles.layout)
+def _how_read(table: Sheet, roles: Roles | None) -> list[str]:
+    columns = roles.columns if roles else {}
+    recognised = table.reply or (roles and roles.layout)
     used = {role: names for role, names in columns.items() if names and role != "ignore"}
     lines = {
         "Saved as": table.form,

@@ -7,12 +7,12 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import closing, contextmanager
 from itertools import chain, islice
 from os import PathLike
-from typing import Any, NamedTuple
+from typing import Any
 
 import pandas as pd
 from bs4 import UnicodeDammit
 
-from swm_jax.corpus.exchanges import ExchangeReply, read_reply
+from swm_jax.corpus.exchanges import read_reply
 from swm_jax.corpus.importing.grids import read_csv, read_grid
 from swm_jax.corpus.importing.options import ImportOptions
 from swm_jax.corpus.importing.table import (
@@ -25,7 +25,6 @@ from swm_jax.corpus.importing.table import (
     listed,
 )
 from swm_jax.corpus.sources.rss import feed_items
-from swm_jax.method.types import NewsItem
 from swm_jax.support.errors import Location, SwmError, located
 from swm_jax.support.files import unpacked_size, unzipped
 from swm_jax.support.hub import local_file
@@ -47,22 +46,16 @@ _UNREAD = {  # These are the first bytes of formats that would otherwise pass fo
 Source = Location | pd.DataFrame | pd.Series
 
 
-class Content(NamedTuple):
-    """A source, with what the collectors make of it if it is an exchange's reply or a feed."""
-
-    table: Sheet
-    reply: ExchangeReply | None = None
-    feed: list[NewsItem] | None = None
-
-
-def read_source(source: Source, options: ImportOptions) -> Content:
+def read_source(source: Source, options: ImportOptions) -> Sheet:
     if isinstance(source, pd.DataFrame | pd.Series):
         with within_memory(table := Sheet(type(source).__name__, "", "iloc[{}]")):
-            return _read_frame(table, source, options)
-    if not isinstance(source, str | PathLike):
+            _read_frame(table, source, options)
+    elif isinstance(source, str | PathLike):
+        with within_memory(table := Sheet(source)), located(source):
+            _read_file(table, options)
+    else:
         raise SwmError(f"Give a path, a DataFrame or a Series, not a {type(source).__name__}.")
-    with within_memory(table := Sheet(source)), located(source):
-        return _read_file(table, options)
+    return table
 
 
 @contextmanager
@@ -73,7 +66,7 @@ def within_memory(table: Sheet) -> Iterator[None]:
         raise table.fault("The table is too large for this computer's memory. Split it.") from None
 
 
-def _read_file(table: Sheet, options: ImportOptions) -> Content:
+def _read_file(table: Sheet, options: ImportOptions) -> None:
     with unzipped(path := local_file(table.file)) as file:
         if _JSON_LINES.match(data := file.read(MAX_LINE)):
             table.form = "JSON Lines"
@@ -83,20 +76,20 @@ def _read_file(table: Sheet, options: ImportOptions) -> Content:
         if data.startswith(start):
             raise table.fault(fault)
     if _MARKUP.match(data):
-        table.form = "a feed"
-        return Content(table, feed=feed_items(data, table.skipped))
-    if data.startswith(b"PAR1"):
+        table.form, table.feed = "a feed", feed_items(data, table.skipped)
+    elif data.startswith(b"PAR1"):
         table.form, table.place = "Parquet", "iloc[{}]"
-        return _read_frame(table, _read_parquet(table, data), options)
-    if data.startswith(b"PK\x03\x04"):
+        _read_frame(table, _read_parquet(table, data), options)
+    elif data.startswith(b"PK\x03\x04"):
         table.form, table.place = "Excel", "row {}"
         _read_excel(table, data, options.sheet)
+        _find_reply(table, _objects(table.cells), options)
     elif _JSON.match(data) or (data.strip() and re.search(r"(?i)\.(nd)?jsonl?(\.gz)?$", path.name)):
         table.form, table.place = "JSON", "item {}"
-        return _read_json(table, data, options)
+        _read_json(table, data, options)
     else:
         _read_text(table, data, options.encoding)
-    return _with_reply(table, table.cells, options)
+        _find_reply(table, _objects(table.cells), options)
 
 
 def _check_size(table: Sheet, size: int) -> None:
@@ -170,7 +163,7 @@ def _worksheet_rows(table: Sheet, sheet: Any) -> Rows:
             yield n, cells
 
 
-def _read_json(table: Sheet, data: bytes, options: ImportOptions) -> Content:
+def _read_json(table: Sheet, data: bytes, options: ImportOptions) -> None:
     # Pages that are bare arrays may be saved one below another.
     data, pages = re.subn(rb"\](?=[ \t\r]*\n\s*\[)", b"],", data)
     try:
@@ -181,12 +174,13 @@ def _read_json(table: Sheet, data: bytes, options: ImportOptions) -> Content:
             line=getattr(error, "lineno", None),
         ) from None
     if not (options.sheet or options.all_named) and (reply := read_reply(content)):
-        return Content(table, reply)
+        table.reply = reply
+        return
     arrays = _arrays(content)
     if arrays and "question" not in content:  # JSON Lines may have a single line.
         content = arrays[_choose(table, arrays, options.sheet)]
     objects = content if isinstance(content, list) else [content]
-    return _read_objects(table, lambda: enumerate(objects, 1), options)
+    _read_objects(table, lambda: enumerate(objects, 1), options)
 
 
 def _arrays(value: Any) -> dict[str, list[Any]]:
@@ -203,7 +197,7 @@ def _choose(table: Sheet, names: Collection[str], name: str | None) -> str:
     return next(iter(names))
 
 
-def _read_objects(table: Sheet, objects: Callable[[], Rows], options: ImportOptions) -> Content:
+def _read_objects(table: Sheet, objects: Callable[[], Rows], options: ImportOptions) -> None:
     rows, first = objects(), next((value for _, value in objects()), dict[str, Any]())
     arrays = _arrays(first)
     # Each value may be a whole page of a reply: an array, or one with the next page's cursor.
@@ -214,29 +208,27 @@ def _read_objects(table: Sheet, objects: Callable[[], Rows], options: ImportOpti
         (name,), table.place = arrays, "item {}"
         rows = enumerate((row for _, page in rows for row in _arrays(page).get(name, ())), 1)
     from_objects(table, rows)
-    return Content(table, _reply(table, (value for _, value in objects()), options))
+    _find_reply(table, (value for _, value in objects()), options)
 
 
-def _read_frame(table: Sheet, source: pd.DataFrame | pd.Series, options: ImportOptions) -> Content:
+def _read_frame(table: Sheet, source: pd.DataFrame | pd.Series, options: ImportOptions) -> None:
     from_frame(table, source)
     # The text has the index among its columns, and the frame still has the nested values.
     objects = {n: c.array for n, c in pd.DataFrame(source).items() if c.dtype == object}
     nested = {n: c for n, c in objects.items() if isinstance(n, str) and n in table.cells}
-    return _with_reply(table, table.cells.assign(**nested), options)
+    _find_reply(table, _objects(table.cells.assign(**nested)), options)
 
 
-def _with_reply(table: Sheet, frame: pd.DataFrame, options: ImportOptions) -> Content:
+def _objects(frame: pd.DataFrame) -> Iterator[dict[Any, Any]]:
     def value(cell: Any) -> Any:
         return cell.tolist() if hasattr(cell, "tolist") else None if cell is pd.NA else cell
 
     rows = frame.itertuples(index=False, name=None)
-    objects = (dict(zip(frame.columns, map(value, row), strict=True)) for row in rows)
-    return Content(table, _reply(table, objects, options))
+    return (dict(zip(frame.columns, map(value, row), strict=True)) for row in rows)
 
 
-def _reply(table: Sheet, objects: Iterator[Any], options: ImportOptions) -> ExchangeReply | None:
+def _find_reply(table: Sheet, objects: Iterator[Any], options: ImportOptions) -> None:
     """A flag that names one of the table's columns asks for it to be read as a plain table."""
     # Most tables are no reply, which their first rows show without the memory that all would need.
-    if table.find(options.all_named) or not read_reply(first := list(islice(objects, 100))):
-        return None
-    return read_reply([*first, *objects])
+    if not table.find(options.all_named) and read_reply(first := list(islice(objects, 100))):
+        table.reply = read_reply([*first, *objects])

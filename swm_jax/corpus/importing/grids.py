@@ -13,17 +13,17 @@ DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
 _NOTE = re.compile(r"(?i)#|```|(grand )?total\b|sum\b|average\b|mean\b|sources?:|notes?:")
 
 
-def read_csv(table: Sheet, text: str) -> Sheet:
+def read_csv(table: Sheet, text: str) -> None:
     head = text[: 2**18]
     delimiter = max(DELIMITERS, key=lambda d: _find_header(_split(table, head, d))[0])
     table.form += f" with {DELIMITERS[delimiter]}"
     # Only a strict reader notices a quote that is left open, and has swallowed the rows below.
     rows = partial(_split, table, text, delimiter)
     remedy = f"Put quotes around any value that holds {DELIMITERS[delimiter]}."
-    return read_grid(table, rows(), rows(strict=True), remedy)
+    read_grid(table, rows(), rows(strict=True), remedy)
 
 
-def read_grid(table: Sheet, head: Rows, rows: Rows, remedy: str) -> Sheet:
+def read_grid(table: Sheet, head: Rows, rows: Rows, remedy: str) -> None:
     """`head` and `rows` both start at the top. `remedy` is for a row that is too long."""
     score, start, header = _find_header(head)
     if not header:
@@ -45,7 +45,7 @@ def read_grid(table: Sheet, head: Rows, rows: Rows, remedy: str) -> Sheet:
             else:
                 yield n, (cells + [""] * width)[:width]
 
-    return from_rows(table, body(), header)
+    from_rows(table, body(), header)
 
 
 def _split(table: Sheet, text: str, delimiter: str, strict: bool = False) -> Rows:

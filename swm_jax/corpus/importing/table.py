@@ -10,6 +10,8 @@ from typing import Any, TypeVar
 
 import pandas as pd
 
+from swm_jax.corpus.exchanges import ExchangeReply
+from swm_jax.method.types import NewsItem
 from swm_jax.support.errors import Location, SwmError
 from swm_jax.support.frames import is_numbered
 from swm_jax.support.text import plain
@@ -54,6 +56,9 @@ class Sheet:
     notes: set[str] = field(default_factory=set)  # These tell the user what had to be assumed.
     captions: list[str] = field(default_factory=list)  # These are titles and notes around the rows.
     nested: set[str] = field(default_factory=set)  # These columns' objects were left out.
+    # A saved reply of an exchange, or a feed, is read as the collectors would read it.
+    reply: ExchangeReply | None = None
+    feed: list[NewsItem] | None = None
 
     @property
     def listing(self) -> str:
@@ -94,7 +99,7 @@ def listed(names: Collection[str]) -> str:
     return ", ".join(repr(name[:40]) for name in islice(names, 12)) + ", ..." * (len(names) > 12)
 
 
-def from_objects(table: Sheet, objects: Rows) -> Sheet:
+def from_objects(table: Sheet, objects: Rows) -> None:
     def rows() -> Rows:
         names: set[str] = set()
         for n, value in objects:
@@ -102,10 +107,10 @@ def from_objects(table: Sheet, objects: Rows) -> Sheet:
                 raise table.fault(f"Give objects, with at most {MAX_COLUMNS:,} keys in all.", n)
             yield n, {plain(name): _cell(table, name, cell) for name, cell in value.items()}
 
-    return from_rows(table, rows())
+    from_rows(table, rows())
 
 
-def from_frame(table: Sheet, source: pd.DataFrame | pd.Series) -> Sheet:
+def from_frame(table: Sheet, source: pd.DataFrame | pd.Series) -> None:
     """The index becomes a column, unless it only numbers the rows."""
     frame = source.to_frame(source.name or "price") if isinstance(source, pd.Series) else source
     if frame.columns.nlevels > 1 and frame.columns.get_level_values(0).nunique() == 1:
@@ -119,18 +124,18 @@ def from_frame(table: Sheet, source: pd.DataFrame | pd.Series) -> Sheet:
     for i, (_, column) in enumerate(frame.items()):  # A missing value turns the id 71 into 71.0.
         if not pd.api.types.is_string_dtype(column.dropna()):
             columns[i] = columns[i].str.replace(r"^(\d+)\.0$", r"\1", regex=True)
-    return _named(table, pd.DataFrame(dict(enumerate(columns))), frame.columns)
+    _named(table, pd.DataFrame(dict(enumerate(columns))), frame.columns)
 
 
-def from_rows(table: Sheet, rows: Rows, header: Iterable[str] = ()) -> Sheet:
+def from_rows(table: Sheet, rows: Rows, header: Iterable[str] = ()) -> None:
     """Builds the frame in batches, because pandas holds text in far less memory than Python."""
     batches = iter(lambda: dict(islice(rows, 10_000)), {})
     frames = [pd.DataFrame(list(batch.values()), list(batch), dtype="str") for batch in batches]
     cells = pd.concat(frames or [pd.DataFrame()])
-    return _named(table, cells, header or cells.columns)
+    _named(table, cells, header or cells.columns)
 
 
-def _named(table: Sheet, cells: pd.DataFrame, names: Iterable[Any]) -> Sheet:
+def _named(table: Sheet, cells: pd.DataFrame, names: Iterable[Any]) -> None:
     if cells.empty or cells.shape[1] > MAX_COLUMNS:
         fault = "no rows" if cells.empty else f"more than the limit of {MAX_COLUMNS:,} columns"
         raise table.fault(f"The table has {fault}. Check where it came from.")
@@ -140,7 +145,6 @@ def _named(table: Sheet, cells: pd.DataFrame, names: Iterable[Any]) -> Sheet:
         if not columns.setdefault(name or f"Unnamed: {i}", column).equals(column):
             raise table.fault("Two columns have this name. Rename one.", column=name)
     table.cells = pd.DataFrame(columns)
-    return table
 
 
 def _cell(table: Sheet, name: Any, value: Any) -> str:
