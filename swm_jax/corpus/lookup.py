@@ -4,7 +4,6 @@ import gc
 import logging
 import math
 import weakref
-from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -44,14 +43,25 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-class Markets(ABC):
-    """A transition's day is its target's, in UTC."""
+class Markets:
+    """Gives the transitions that `swm build` would write with --days every and --days latest.
 
-    questions: dict[str, str]  # Each market's question, by its id.
+    The latest starts from any price that has come since the last close. Each has all of its news,
+    to explain its move, so a forecast must ask `gives_jumps_away` first. A transition's day is its
+    target's, in UTC.
+    """
+
+    def __init__(self, corpus: Corpus) -> None:
+        self._corpus = corpus
+        self.questions = {key: market.question for key, market in self.by_id.items()}
 
     @property
-    @abstractmethod
-    def corpus(self) -> Corpus: ...
+    def corpus(self) -> Corpus:
+        return self._corpus
+
+    @cached_property
+    def by_id(self) -> dict[str, Market]:
+        return {market.market_id: market for market in self.corpus.markets()}
 
     def refreshed(self) -> "Markets":
         """Returns these markets, or if their file has changed, the ones that it now holds."""
@@ -78,12 +88,6 @@ class Markets(ABC):
     @cached_property
     def _index(self) -> NewsIndex:
         return NewsIndex(self.corpus)
-
-    @abstractmethod
-    def days(self, market_id: str) -> list[date]: ...
-
-    @abstractmethod
-    def _transition(self, market_id: str, day: date, cutoff: Cutoff) -> Transition: ...
 
     def search(self, text: str) -> list[str]:
         """Returns the market with this id, or else those whose question has all of these words."""
@@ -121,6 +125,54 @@ class Markets(ABC):
             )
         return self._transition(market_id, day or days[-1], cutoff)
 
+    @cached_property
+    def _latest(self) -> BuildSettings:
+        return BuildSettings(days="latest").for_corpus(self.corpus)
+
+    def days(self, market_id: str) -> list[date]:
+        return sorted(self._days(market_id, self._latest))
+
+    def _transition(self, market_id: str, day: date, cutoff: Cutoff) -> Transition:
+        settings = self._latest.model_copy(update={"news_cutoff": cutoff})
+        market, chosen = self.by_id[market_id], self._days(market_id, settings)[day]
+        market = self.corpus.as_known_at(market, chosen.as_of)
+        news = self._index.candidates(market.question, chosen.news, settings.max_news)
+        return transition_of(market, chosen, news, settings)
+
+    def state(self, market_id: str, day: date | None) -> State:
+        market = self.by_id[market_id]
+        now = midnight(day) + DAY - 1 if day else math.inf
+        stored = self.corpus.prices(market_id)
+        if day:
+            closes = history_on(self.corpus, market, day)
+        else:
+            closes = current_history(self.corpus, market)
+        if not (stored or closes):
+            raise SwmError("This market has no price yet. Choose another.", field="market")
+        # A state that ended before a payout would look like that of a market still in doubt.
+        wanted = day or day_of((daily_closes(stored) or closes)[-1].t)
+        if not closes or (not day and day_of(closes[-1].t) < wanted):
+            real = daily_closes(known_prices(self.corpus, market).items())
+            nearest = [close for close in real if close.t <= now][-1:] or real[:1]
+            raise SwmError(
+                f"This market has no price on {wanted}, or only a placeholder or its payout."
+                + "".join(f" Try {day_of(close.t)}." for close in nearest),
+                field="date",
+            )
+        rules_at = math.inf if self.corpus.prices(market_id, now) == stored else closes[-1].t
+        return state_of(self.corpus.as_known_at(market, rules_at), closes)
+
+    def _days(self, market_id: str, latest: BuildSettings) -> dict[date, SelectedDay]:
+        market, every = self.by_id[market_id], latest.model_copy(update={"days": "every"})
+        # A young market's latest day is offered too, with the history that it has.
+        known = len(recent_closes(known_prices(self.corpus, market).items(), latest))
+        latest = latest.model_copy(update={"window": max(known, 1)})
+        days = select_days(self.corpus, market, latest, Counter())
+        if days and (history := current_history(self.corpus, market)):
+            days = [days[0]._replace(history=history, t=history[-1].t + DAY)]
+        days += select_days(self.corpus, market, every, Counter())
+        return {day_of(day.t): day for day in days}
+
 
 @contextmanager
 def open_markets(
@@ -137,14 +189,14 @@ def open_markets(
 
 def named_states(corpus: Corpus, markets: Sequence[str | int], day: date | None) -> list[State]:
     """Each market is an id, or words from its question. A state ends on `day`, or at its latest."""
-    found = _InCorpus(corpus)
+    found = Markets(corpus)
     return [found.state(found.find(text), day) for text in markets]
 
 
 def read_markets(corpus: Location, search: str = "") -> "pd.DataFrame":
     """Lists a corpus's markets, or only those whose question has all the words of `search`."""
     with open_corpus(corpus) as opened:
-        markets = _InCorpus(opened)
+        markets = Markets(opened)
         rows = [asdict(markets.by_id[market_id]) for market_id in markets.search(str(search))]
     for row in rows:
         times = "closed_at", "scheduled_end", "settled_at"
@@ -170,7 +222,7 @@ def read_news(
     """
     cutoff, state = NewsPolicy(cutoff).news_cutoff, read_state(corpus, market, day)
     with open_corpus(corpus) as opened:
-        news = (markets := _InCorpus(opened)).news_after(state, cutoff)
+        news = (markets := Markets(opened)).news_after(state, cutoff)
         if day and markets.gives_jumps_away(state):
             log.warning("This market gets no news. %s", UNSEARCHED)
             news = []
@@ -179,6 +231,8 @@ def read_news(
 
 
 class _InRecords(Markets):
+    """Gives the files' own transitions. A corpus of them is made only if something needs it."""
+
     def __init__(self, files: Sequence[Location]) -> None:
         self.questions = {}
         self._transitions: defaultdict[str, dict[date, Transition]] = defaultdict(dict)
@@ -205,72 +259,7 @@ class _InRecords(Markets):
         return self._transitions[market_id][day]
 
 
-class _InCorpus(Markets):
-    """Gives the transitions that `swm build` would write with --days every and --days latest.
-
-    The latest starts from any price that has come since the last close. Each has all of its news,
-    to explain its move, so a forecast must ask `gives_jumps_away` first.
-    """
-
-    def __init__(self, corpus: Corpus) -> None:
-        self._corpus = corpus
-        self.by_id = {market.market_id: market for market in corpus.markets()}
-        self.questions = {key: market.question for key, market in self.by_id.items()}
-
-    @property
-    def corpus(self) -> Corpus:
-        return self._corpus
-
-    @cached_property
-    def _latest(self) -> BuildSettings:
-        return BuildSettings(days="latest").for_corpus(self._corpus)
-
-    def days(self, market_id: str) -> list[date]:
-        return sorted(self._days(market_id, self._latest))
-
-    def _transition(self, market_id: str, day: date, cutoff: Cutoff) -> Transition:
-        settings = self._latest.model_copy(update={"news_cutoff": cutoff})
-        market, chosen = self.by_id[market_id], self._days(market_id, settings)[day]
-        market = self._corpus.as_known_at(market, chosen.as_of)
-        news = self._index.candidates(market.question, chosen.news, settings.max_news)
-        return transition_of(market, chosen, news, settings)
-
-    def state(self, market_id: str, day: date | None) -> State:
-        market = self.by_id[market_id]
-        now = midnight(day) + DAY - 1 if day else math.inf
-        stored = self._corpus.prices(market_id)
-        if day:
-            closes = history_on(self._corpus, market, day)
-        else:
-            closes = current_history(self._corpus, market)
-        if not (stored or closes):
-            raise SwmError("This market has no price yet. Choose another.", field="market")
-        # A state that ended before a payout would look like that of a market still in doubt.
-        wanted = day or day_of((daily_closes(stored) or closes)[-1].t)
-        if not closes or (not day and day_of(closes[-1].t) < wanted):
-            real = daily_closes(known_prices(self._corpus, market).items())
-            nearest = [close for close in real if close.t <= now][-1:] or real[:1]
-            raise SwmError(
-                f"This market has no price on {wanted}, or only a placeholder or its payout."
-                + "".join(f" Try {day_of(close.t)}." for close in nearest),
-                field="date",
-            )
-        rules_at = math.inf if self._corpus.prices(market_id, now) == stored else closes[-1].t
-        return state_of(self._corpus.as_known_at(market, rules_at), closes)
-
-    def _days(self, market_id: str, latest: BuildSettings) -> dict[date, SelectedDay]:
-        market, every = self.by_id[market_id], latest.model_copy(update={"days": "every"})
-        # A young market's latest day is offered too, with the history that it has.
-        known = len(recent_closes(known_prices(self._corpus, market).items(), latest))
-        latest = latest.model_copy(update={"window": max(known, 1)})
-        days = select_days(self._corpus, market, latest, Counter())
-        if days and (history := current_history(self._corpus, market)):
-            days = [days[0]._replace(history=history, t=history[-1].t + DAY)]
-        days += select_days(self._corpus, market, every, Counter())
-        return {day_of(day.t): day for day in days}
-
-
-class _InFile(_InCorpus):
+class _InFile(Markets):
     """A corpus that another command may update, or replace, while it is open."""
 
     def __init__(self, file: Location, opened: tuple[Corpus, ExitStack] | None = None) -> None:
