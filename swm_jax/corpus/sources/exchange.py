@@ -13,7 +13,7 @@ from swm_jax.corpus.sources.service import Outcome
 from swm_jax.corpus.store import Corpus, Market
 from swm_jax.support.errors import SwmError
 from swm_jax.support.http import Failure
-from swm_jax.support.progress import progress
+from swm_jax.support.progress import progress, tracked
 from swm_jax.support.times import DAY, HOUR, midnight
 
 MAX_MARKETS = 200_000  # One run collects at most this many markets.
@@ -87,31 +87,29 @@ def collect_markets(
     failures = corpus.failures()
     listings.sort(key=lambda listing: failures[listing.market.market_id])
     last_close = max(now - (now - hour * HOUR) % DAY for hour in exchange.close_hours)
-    with progress("Fetching prices", len(listings)) as advance:
-        for listing in listings:
-            advance()
-            identity, closed_at = listing.market.market_id, listing.market.closed_at
-            collected = corpus.collected_at(identity)
-            # Allow an extra hour, in case the exchange records its last price late.
-            is_fresh = collected and collected >= min(last_close, closed_at or now) + HOUR
-            if is_fresh and (closed_at or not watched_as):
-                outcome.counts["markets already up to date"] += 1
-                continue
-            stored = corpus.prices(identity)
-            since = min(stored[-1][0], collected) if collected and stored else None
-            try:
-                prices = listing.prices(since, outcome.counts)
-            except Failure as failure:
-                corpus.mark_failed(identity)
-                outcome.failed(failure, exchange.address)
-                continue
-            outcome.succeeded()
-            if not prices and not stored:
-                outcome.counts["markets with no prices, which the next run will try again"] += 1
-                continue
-            with corpus.transaction():
-                outcome.counts["new prices"] += corpus.add_prices(identity, prices)
-                corpus.mark_collected(identity, now)
+    for listing in tracked("Fetching prices", listings):
+        identity, closed_at = listing.market.market_id, listing.market.closed_at
+        collected = corpus.collected_at(identity)
+        # Allow an extra hour, in case the exchange records its last price late.
+        is_fresh = collected and collected >= min(last_close, closed_at or now) + HOUR
+        if is_fresh and (closed_at or not watched_as):
+            outcome.counts["markets already up to date"] += 1
+            continue
+        stored = corpus.prices(identity)
+        since = min(stored[-1][0], collected) if collected and stored else None
+        try:
+            prices = listing.prices(since, outcome.counts)
+        except Failure as failure:
+            corpus.mark_failed(identity)
+            outcome.failed(failure, exchange.address)
+            continue
+        outcome.succeeded()
+        if not prices and not stored:
+            outcome.counts["markets with no prices, which the next run will try again"] += 1
+            continue
+        with corpus.transaction():
+            outcome.counts["new prices"] += corpus.add_prices(identity, prices)
+            corpus.mark_collected(identity, now)
     if broken:
         raise SwmError(
             f"The list of markets broke off, with {broken}. The {len(listings):,} markets that "

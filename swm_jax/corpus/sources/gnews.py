@@ -16,7 +16,7 @@ from swm_jax.corpus.store import GROWING, Corpus, Search, Window
 from swm_jax.method.types import NewsItem
 from swm_jax.support.errors import SwmError
 from swm_jax.support.http import Failure, Rejected, read_key
-from swm_jax.support.progress import progress
+from swm_jax.support.progress import tracked
 from swm_jax.support.times import HOUR, iso_time, parse_published
 
 API = "https://gnews.io/api/v4", 55  # The free plan allows a request a second.
@@ -114,27 +114,25 @@ def collect_gnews(
         for job in jobs:
             if not job.tries:
                 corpus.set_search(job.market_id, job.key, Search("not yet asked", 0))
-    with progress("Searching", len(jobs)) as advance:
-        for job in jobs:
-            items: list[NewsItem] = []
-            failure = None
-            try:
-                # Unlike `list`, `extend` keeps the items that arrived before a failure.
-                items.extend(_search(service, job, articles, language, outcome.counts))
-                if job.key.end > time.time() - DELAY:
-                    raise Rejected(GROWING)
-            except Failure as error:
-                failure = error
-            finally:
-                outcome.counts["new items"] += corpus.add_news(items)
-            reason = failure.reason if failure else None
-            corpus.set_search(job.market_id, job.key, Search(reason, job.tries + 1))
-            if failure and (reason, selection.days) != (GROWING, "latest"):
-                outcome.failed(failure, service.address)
-            else:
-                outcome.succeeded()
-                outcome.counts["windows searched"] += 1
-            advance()
+    for job in tracked("Searching", jobs):
+        items: list[NewsItem] = []
+        failure = None
+        try:
+            # Unlike `list`, `extend` keeps the items that arrived before a failure.
+            items.extend(_search(service, job, articles, language, outcome.counts))
+            if job.key.end > time.time() - DELAY:
+                raise Rejected(GROWING)
+        except Failure as error:
+            failure = error
+        finally:
+            outcome.counts["new items"] += corpus.add_news(items)
+        reason = failure.reason if failure else None
+        corpus.set_search(job.market_id, job.key, Search(reason, job.tries + 1))
+        if failure and (reason, selection.days) != (GROWING, "latest"):
+            outcome.failed(failure, service.address)
+        else:
+            outcome.succeeded()
+            outcome.counts["windows searched"] += 1
     return outcome
 
 

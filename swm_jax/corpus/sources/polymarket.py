@@ -36,6 +36,7 @@ CLOB = "https://clob.polymarket.com", 3000
 LATE_CLOSE = timedelta(days=365)  # A market may close this long after its end date.
 
 # A damaged market is skipped for having no question, and does not fail its page.
+_Listed = Loose[GammaMarket]
 _DAMAGED = GammaMarket(id="damaged")
 
 
@@ -81,7 +82,7 @@ class Polymarket:
         if len(choice.categories) == 1 and choice.categories[0].isdecimal():
             filters["tag_id"] = choice.categories[0]
         paging = "after_cursor", "next_cursor"
-        rows = self._gamma.rows("/markets/keyset", "markets", Loose[GammaMarket], paging, **filters)
+        rows = self._gamma.rows("/markets/keyset", "markets", _Listed, paging, **filters)
         return (market or _DAMAGED for market in rows)
 
     def _named(self, name: str) -> list[GammaMarket]:

@@ -22,7 +22,7 @@ from swm_jax.corpus.store import Corpus
 from swm_jax.method.types import NewsItem
 from swm_jax.support.errors import SwmError
 from swm_jax.support.http import Failure, Rejected, hide_in_logs, web_address
-from swm_jax.support.progress import progress
+from swm_jax.support.progress import tracked
 from swm_jax.support.times import parse_published
 
 PER_MINUTE = 60
@@ -48,26 +48,24 @@ def collect_feeds(
 
     We check the dates ourselves, because a feed's own date filter may let later items through.
     """
-    addresses = [web_address(url) for url in urls]
-    if not urls or None in addresses:
+    addresses = list(filter(None, map(web_address, urls)))
+    if not urls or len(addresses) < len(urls):
         raise SwmError(
             "Give each feed's address, starting with http:// or https://, with no password."
         )
     service = Service(urls[0], PER_MINUTE, replace(connection, base_url=None), many_hosts=True)
     outcome = Outcome()
-    with progress("Reading feeds", len(urls)) as advance:
-        for place, address in enumerate(filter(None, addresses), start=1):
-            try:
-                feed, tokens = _feed(service, address)
-                items = _items(feed, start or date.min, end or date.max, outcome.counts)
-                added = corpus.add_news([without_tokens(item, tokens) for item in items])
-                outcome.counts.update({"feeds": 1, "new items": added})
-            except Failure as failure:
-                # Only the host is named, because any other part of the address may be a secret.
-                name = f"{address.host} (feed {place})" if urls[1:] else f"{address.host}"
-                # A `Rejected` never stops the run, and the other feeds may well be working.
-                outcome.failed(Rejected(f"{failure.reason} from {name}"), name)
-            advance()
+    for place, address in enumerate(tracked("Reading feeds", addresses), start=1):
+        try:
+            feed, tokens = _feed(service, address)
+            items = _items(feed, start or date.min, end or date.max, outcome.counts)
+            added = corpus.add_news([without_tokens(item, tokens) for item in items])
+            outcome.counts.update({"feeds": 1, "new items": added})
+        except Failure as failure:
+            # Only the host is named, because any other part of the address may be a secret.
+            name = f"{address.host} (feed {place})" if urls[1:] else f"{address.host}"
+            # A `Rejected` never stops the run, and the other feeds may well be working.
+            outcome.failed(Rejected(f"{failure.reason} from {name}"), name)
     return outcome
 
 

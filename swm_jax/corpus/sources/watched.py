@@ -39,26 +39,27 @@ def collect_watchlist(
     search_private: bool = False,
 ) -> Update:
     """`connections` has one for each of "polymarket", "kalshi", "feed" and "gdelt"."""
-    update = Update(Counter(), {})
-    exchanges = _exchanges(connections)
+    update, exchanges = Update(Counter(), {}), _exchanges(connections)
+
+    def note(source: str, collect: Callable[[], Outcome]) -> None:
+        try:
+            outcome = collect()
+            update.counts.update(outcome.counts)
+            fault = f"It failed with {', '.join(outcome.pending)}." if outcome.pending else None
+        except SwmError as error:
+            fault = error.message
+        corpus.note_fetch(source, int(time.time()), fault)
+        if fault:
+            update.faults[source] = fault
+
     for entry, known in markets_of(corpus, entries).items():
         if exchange := _exchange(corpus, entry, known):
-            _noted(
-                corpus,
-                update,
-                entry.source,
-                partial(_collect, corpus, exchanges[exchange], entry, known),
-            )
+            note(entry.source, partial(_collect, corpus, exchanges[exchange], entry, known))
     for feed in (entry for entry in entries if entry.kind == "feed"):
-        _noted(
-            corpus,
-            update,
-            feed.source,
-            partial(collect_feeds, corpus, [feed.name], connections["feed"]),
-        )
+        note(feed.source, partial(collect_feeds, corpus, [feed.name], connections["feed"]))
     markets = [m for some in markets_of(corpus, entries).values() for m in some if not m.closed_at]
     if queries := queries_for(public(markets, search_private)):
-        _noted(corpus, update, gdelt.NAME, partial(_search, corpus, queries, connections["gdelt"]))
+        note(gdelt.NAME, partial(_search, corpus, queries, connections["gdelt"]))
     elif corpus.fetches(now := int(time.time())).get(gdelt.NAME):
         corpus.note_fetch(gdelt.NAME, now, None)  # Otherwise every brief would repeat an old fault.
     return update
@@ -107,18 +108,6 @@ def _exchange(corpus: Corpus, entry: Watched, known: Sequence[Market]) -> str | 
     if known:
         return known[0].platform if known[0].platform in EXCHANGES else None
     return "kalshi" if entry.name.removeprefix(EVENT).isupper() else "polymarket"
-
-
-def _noted(corpus: Corpus, update: Update, source: str, collect: Callable[[], Outcome]) -> None:
-    try:
-        outcome = collect()
-        update.counts.update(outcome.counts)
-        fault = f"It failed with {', '.join(outcome.pending)}." if outcome.pending else None
-    except SwmError as error:
-        fault = error.message
-    corpus.note_fetch(source, int(time.time()), fault)
-    if fault:
-        update.faults[source] = fault
 
 
 def _search(corpus: Corpus, queries: Sequence[str], connection: Connection) -> Outcome:
