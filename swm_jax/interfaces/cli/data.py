@@ -1,6 +1,5 @@
 """The subcommands that make and check records: build and check."""
 
-import json
 import logging
 from dataclasses import asdict
 from datetime import date
@@ -10,7 +9,7 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
-from swm_jax.interfaces.cli.options import AsJson, NewsCutoff, Seed, day_option
+from swm_jax.interfaces.cli.options import AsJson, NewsCutoff, Seed, day_option, print_json
 from swm_jax.support.errors import SwmError
 
 log = logging.getLogger(__name__)
@@ -76,28 +75,14 @@ def build(
 
     Example: swm build --corpus corpus.db --out data/mine --split-date 2025-11-01
     """
+    flags = dict(locals())  # The other parameters are keywords of `build` too.
+
     from swm_jax.corpus import build as building
     from swm_jax.corpus.statistics import statistics_table
     from swm_jax.support.times import iso_time
 
-    manifest = building.build(
-        corpus,
-        out,
-        days=days,
-        split_date=split_date,
-        valid_date=valid_date,
-        news_cutoff=news_cutoff,
-        max_news=max_news,
-        start=start,
-        end=end,
-        window=window,
-        horizon=horizon,
-        fill_days=fill_days,
-        min_z=min_z,
-        quiet_days=quiet_days,
-        seed=seed,
-        now=_parse_now(now, days),
-    )
+    flags["now"] = _parse_now(now, days)
+    manifest = building.build(flags.pop("corpus"), **flags)
     as_of = f", as of {iso_time(t)}" if (t := manifest["settings"]["now"]) else ""
     statistics_table(f"Written to {out}{as_of}", manifest["statistics"], "platform", "split").show()
     for reason, count in manifest["left_out"].items():
@@ -136,7 +121,7 @@ def check(
 
     result = audit(records)
     if as_json:
-        print(json.dumps(asdict(result), indent=2))
+        print_json(asdict(result))
     else:
         statistics_table("The records are valid.", result.statistics, "file").show(wrap_after=100)
         print("\n".join(map(str, result.findings)) or "No leak was found.")
