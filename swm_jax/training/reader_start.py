@@ -28,6 +28,7 @@ from swm_jax.models.qwen.folder import ModelFolder
 from swm_jax.models.qwen.network import Blueprint, Weights, in_head, merge_weights
 from swm_jax.models.qwen.packing import Layout
 from swm_jax.models.settings import ModelSettings
+from swm_jax.models.zero_shot.reader import Reader
 from swm_jax.support.errors import SwmError
 from swm_jax.training.config import TrainConfig
 from swm_jax.training.objectives import Course, make_objective
@@ -52,7 +53,7 @@ class ReaderLearner:
         prompts = {prompt.tobytes(): prompt for prompt in prompts_of(examples)}
         kind: Any = blueprint.head
         with closing(ModelSettings().open_cache()) as cache:
-            states = kind.states(kind.reader(backbone, cache), [*prompts.values()])
+            states = kind.states(Reader(backbone, cache, kind.WHOLE), [*prompts.values()])
         self._states, self._width = dict(zip(prompts, states, strict=True)), outcomes(examples)
 
         self._graph, self._shapes = blueprint.outline(mesh)

@@ -45,6 +45,7 @@ from swm_jax.models.qwen.scoring import UNLIFTED, forward
 from swm_jax.models.qwen.sharding import compute_dtype, placed, shard_rows
 from swm_jax.models.settings import ModelSettings
 from swm_jax.models.zero_shot.head import head_for
+from swm_jax.models.zero_shot.reader import Reader, depth_of
 from swm_jax.support.errors import SwmError
 from swm_jax.support.files import sha256
 from swm_jax.training.config import OptimizerConfig, TrainConfig
@@ -286,7 +287,7 @@ def make_blueprint(
     head = head or _head(config, backbone)
     only_head, layers = lora or config.starts_as_reader, settings.layers
     if config.starts_as_reader:
-        layers = cast(Any, head).reader(backbone or ModelFolder(config.backbone), None).depth
+        layers = depth_of(arch, cast(Any, head).WHOLE or bool(backbone and backbone.card))
     return Blueprint(
         arch.first_layers(layers),
         compute_dtype(settings.dtype),
@@ -337,7 +338,7 @@ def starting_weights(
     if config.starts_as_reader and not backbone.card:
         head: Any = blueprint.head
         with closing(ModelSettings().open_cache()) as cache:
-            own = head.start(head.reader(backbone, cache))
+            own = head.start(Reader(backbone, cache, head.WHOLE))
         start = {f"score.{name}": weight.astype(np.float32) for name, weight in own.items()}
         weights |= {
             name: placed(start[name], shapes[name].sharding) for name in start.keys() & shapes

@@ -13,10 +13,8 @@ import numpy as np
 from flax import nnx
 
 from swm_jax.method.quantiles import EDGE
-from swm_jax.models.qwen.folder import ModelFolder
 from swm_jax.models.qwen.tokens import Prompt
 from swm_jax.models.zero_shot.reader import Reader
-from swm_jax.support.cache import AnswerCache
 
 _CUES = (
     ("", " related", " unrelated"),
@@ -29,6 +27,7 @@ _UNIT = 0.01
 
 class FirstHead(nnx.Module):
     ENDING = "The news is"
+    WHOLE = True
 
     def __init__(self, size: int, rngs: nnx.Rngs) -> None:
         self.words = nnx.Param(jnp.zeros((len(_CUES), size)))
@@ -49,10 +48,6 @@ class FirstHead(nnx.Module):
         shift = score * jnp.maximum(nudge, jnp.exp(at_zero + slope * finality))
         shift *= jnp.exp(-room * start * jnp.sign(score))
         return (price + jax.nn.sigmoid(start + shift) - jax.nn.sigmoid(start)).clip(0, 1) - price
-
-    @staticmethod
-    def reader(folder: ModelFolder, cache: AnswerCache | None) -> Reader:
-        return Reader(folder, cache, whole=True)
 
     @classmethod
     def states(cls, reader: Reader, prompts: Sequence[Prompt]) -> np.ndarray:

@@ -10,14 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-from swm_jax.models.qwen.folder import ModelFolder
 from swm_jax.models.qwen.tokens import Prompt
 from swm_jax.models.zero_shot.classifier import Classifier, classifier_for
 from swm_jax.models.zero_shot.constants import Constants
 from swm_jax.models.zero_shot.first_head import FirstHead
 from swm_jax.models.zero_shot.reader import ENDING, ENTRY, MAX_ARTICLE, MAX_TITLE, PREAMBLE, Reader
 from swm_jax.models.zero_shot.verdicts import Sizes, Verdict, given_price
-from swm_jax.support.cache import AnswerCache
 
 # Adam moves every weight at about the same rate. A verdict adds up thousands of them, so they are
 # stored in this small unit, or they would overfit before the few other weights had moved.
@@ -30,6 +28,8 @@ TEMPLATE = PREAMBLE + ENTRY.format("{{ question }}", "{{ news.article[:" + _LENG
 
 class ReaderHead(nnx.Module):
     """Gives an item's effect from the reader's state, and from the last price."""
+
+    WHOLE = False  # Whether it needs the whole backbone, in fp32.
 
     def __init__(self, size: int, rngs: nnx.Rngs) -> None:
         self.usual, self.spread = nnx.Param(jnp.zeros(size)), nnx.Param(jnp.ones(size))
@@ -52,10 +52,6 @@ class ReaderHead(nnx.Module):
         """Returns the effects of real news. [..., D], [...] -> [...]"""
         step, room, reach = self.sizes[...]
         return Sizes(step, room, reach.clip(0, 1)).effect(self.chances(states, price), price)
-
-    @staticmethod
-    def reader(folder: ModelFolder, cache: AnswerCache | None) -> Reader:
-        return Reader(folder, cache)
 
     @staticmethod
     def states(reader: Reader, prompts: Sequence[Prompt]) -> np.ndarray:

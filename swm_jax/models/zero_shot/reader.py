@@ -18,6 +18,7 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from swm_jax.method.types import NewsItem
+from swm_jax.models.qwen.architecture import Architecture
 from swm_jax.models.qwen.folder import ModelFolder
 from swm_jax.models.qwen.tokens import Prompt, load_tokenizer
 from swm_jax.models.zero_shot.backbone import Backbone, Int8Backbone
@@ -92,9 +93,8 @@ class Reader:
 
     def __init__(self, folder: ModelFolder, cache: AnswerCache | None, whole: bool = False) -> None:
         """If `whole`, it computes all layers, and in fp32."""
-        count = folder.architecture.num_hidden_layers
         # A finished model has kept only the layers that it needs.
-        self.depth = count if whole or folder.card else math.ceil(DEPTH * count)
+        self.depth = depth_of(folder.architecture, whole or bool(folder.card))
         self.folder, self._cache = folder, cache or AnswerCache(None)
         self._is_exact = _wants_exact() or whole
 
@@ -140,6 +140,10 @@ class Reader:
 
     def warm_up(self) -> None:
         _ = self.backbone.layers
+
+
+def depth_of(arch: Architecture, whole: bool) -> int:
+    return arch.num_hidden_layers if whole else math.ceil(DEPTH * arch.num_hidden_layers)
 
 
 def check_question(question: str) -> None:

@@ -54,7 +54,7 @@ class TunedReader(TrainedModel):
 
     @cached_property
     def _reader(self) -> Reader:
-        return self._kind.reader(self.folder, self.cache)
+        return Reader(self.folder, self.cache, self._kind.WHOLE)
 
     @cached_property
     def _head(self) -> Any:
