@@ -15,19 +15,11 @@ from swm_jax.models.qwen.packing import Packed
 from swm_jax.models.qwen.scoring import scored_batches, scoring_layout
 from swm_jax.models.qwen.sharding import compute_dtype, make_mesh, placed
 from swm_jax.models.qwen.tokens import Prompt
-from swm_jax.support.errors import Location, SwmError
+from swm_jax.support.errors import SwmError
 
 # The lengths are close together, because a large model spends seconds on each hundred tokens of
 # padding.
 ROW_LENGTHS = (256, 512, 640, 768, 1024, 1536, 2048, 3072, 4096)
-
-
-def check_distinct(answers: dict[str, int], source: Location) -> None:
-    if len(set(answers.values())) < len(answers):
-        raise SwmError(
-            f"Two of {', '.join(answers)} begin with the same token. Use another model.",
-            file=source,
-        )
 
 
 class NextToken:
@@ -36,7 +28,11 @@ class NextToken:
     def __init__(self, folder: ModelFolder, answers: dict[str, int]) -> None:
         """`answers` maps each word to its first token."""
         self.folder, self.tokens = folder, list(answers.values())
-        check_distinct(answers, folder.source)
+        if len(set(self.tokens)) < len(answers):
+            raise SwmError(
+                f"Two of {', '.join(answers)} begin with the same token. Use another model.",
+                file=folder.source,
+            )
         self.dtype, self.mesh = compute_dtype(), make_mesh()
 
     @cached_property
@@ -48,8 +44,6 @@ class NextToken:
 
     def logits(self, prompts: Sequence[Prompt]) -> Iterator[tuple[Packed, np.ndarray]]:
         """Yields each batch as it finishes, with its prompts' logits. [prompts, answers]"""
-        if not prompts:
-            return
         layout = scoring_layout(self.mesh, max(map(len, prompts)), ROW_LENGTHS)
         for packed, logits in scored_batches(self.network, prompts, layout, self.mesh):
             check_finite(logits, self.folder)

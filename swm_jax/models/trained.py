@@ -11,7 +11,6 @@ from swm_jax.method.protocols import About, Remarks
 from swm_jax.method.types import Query
 from swm_jax.models.qwen.folder import ModelFolder
 from swm_jax.models.qwen.network import Network
-from swm_jax.models.qwen.packing import Work
 from swm_jax.models.qwen.prompts import Kind
 from swm_jax.models.qwen.scoring import (
     compile_scoring,
@@ -51,7 +50,6 @@ class TrainedModel:
         self.layout = scoring_layout(self.mesh, self.card.prompt.max_tokens)
         # An accelerator computes padding in less time than it takes to compile another length.
         self._fits_rows = self.mesh.devices.flat[0].platform == "cpu"
-        self.work = Work()  # This counts everything that the model has computed so far.
 
     @cached_property
     def network(self) -> Network:
@@ -103,14 +101,11 @@ class TrainedModel:
         (new,) = np.isnan(values).nonzero()
         asked = [prompts[i] for i in new]
         with progress(f"Running the {self.card.kind.replace('_', ' ')}", len(asked)) as advance:
-
-            def on_batch(work: Work) -> None:
-                self.work += work
-                advance(work.prompts)
-
             if asked:
                 layout = fitted_layout(asked, self.layout) if self._fits_rows else self.layout
-                values[new] = score_prompts(self.network, asked, layout, self.mesh, on_batch)
+                values[new] = score_prompts(
+                    self.network, asked, layout, self.mesh, lambda work: advance(work.prompts)
+                )
         if not np.isfinite(values).all():
             raise SwmError(
                 "The model's output is not finite, so its weights are damaged. Restore the folder.",

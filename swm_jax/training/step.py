@@ -131,13 +131,8 @@ class Learner:
         outputs[labels.prompted] = values
         return float(self.objective.loss(jnp.asarray(outputs), labels).mean()), outputs
 
-    def trace(self, batch: MicroBatch) -> list[jax.stages.Traced]:
-        """Traces the step's two programs, accumulation and update, without compiling them."""
-        with jax.set_mesh(self.mesh):
-            return [function.trace(*arguments) for function, *arguments in self._calls(batch)]
-
     def compile(self, batch: MicroBatch) -> list[Program]:
-        """Starts to compile those two programs for batches like this one, and does not wait."""
+        """Starts to compile the accumulation and the update for such batches, without waiting."""
         with jax.set_mesh(self.mesh):
             return [self._program(*call) for call in self._calls(batch)]
 

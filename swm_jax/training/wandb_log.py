@@ -59,10 +59,21 @@ class WandbLog:
         self._run: Any = None
         self._works = True
         with self._surviving():
+            import wandb
+
             path, project = workdir / ID_FILE, config.wandb_project
             saved = read_json(path) if resumes and path.exists() else {}
             run_id = saved["id"] if saved.get("project") == project else None
-            self._run = _start(workdir, config, run_id)
+            self._run = wandb.init(
+                project=project,
+                name=workdir.resolve().name,
+                job_type=config.kind,
+                config=config.model_dump(mode="json"),
+                dir=workdir,
+                id=run_id,
+                resume="allow" if run_id else None,
+                settings=_SETTINGS,
+            )
             write_json(path, {"project": project, "id": self._run.id})
             # W&B's own step can only rise, but a resumed run repeats those after its checkpoint.
             self._run.define_metric("step", hidden=True)
@@ -90,21 +101,6 @@ class WandbLog:
                     _first_line(error),
                 )
             self._works = False
-
-
-def _start(workdir: Path, config: TrainConfig, run_id: str | None) -> Any:
-    import wandb
-
-    return wandb.init(
-        project=config.wandb_project,
-        name=workdir.resolve().name,
-        job_type=config.kind,
-        config=config.model_dump(mode="json"),
-        dir=workdir,
-        id=run_id,
-        resume="allow" if run_id else None,
-        settings=_SETTINGS,
-    )
 
 
 def _first_line(error: Exception) -> str:

@@ -126,8 +126,7 @@ def test_a_layer_adds_only_to_its_own_slice_of_the_gradient(backbone):
     blueprint = Blueprint(arch, jnp.float32, "nothing", remat=True)
     learner = step.make_learner(config, blueprint, mesh, 1, {})  # Its weights are only shapes.
     batch = micro_batches(random_examples(0, learner), Layout(mesh.size, (64,)), WIDTH)[0]
-    with jax.set_mesh(mesh):
-        cost = learner.trace(batch)[0].lower().compile().cost_analysis()
+    cost = learner.compile(batch)[0].result().cost_analysis()
     weights_per_device = sum(w.size for w in learner.weights.values()) / mesh.size
     assert 1 <= cost["flops"] / weights_per_device < 2.5
 

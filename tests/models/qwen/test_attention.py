@@ -119,9 +119,9 @@ def lowered_8b_step(monkeypatch, kernel, platform, dtype="bfloat16"):
     monkeypatch.setattr(network, "choose_kernel", lambda *_: kernel)
     config, mesh = load_config("wm_8b", {"network.dtype": dtype}), make_mesh()
     learner = make_learner(config, make_blueprint(config), mesh, 1, {})
-    accumulate, _ = learner.trace(full_batch(config, mesh))
     with jax.set_mesh(mesh):
-        return accumulate.lower(lowering_platforms=(platform,)).as_text()
+        (accumulate, *arguments), _ = learner._calls(full_batch(config, mesh))
+        return accumulate.trace(*arguments).lower(lowering_platforms=(platform,)).as_text()
 
 
 @on_a_cpu
