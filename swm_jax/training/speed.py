@@ -3,6 +3,7 @@
 import functools
 import logging
 import time
+import timeit
 from collections.abc import Container, Generator, Iterable
 from contextlib import nullcontext
 from itertools import groupby
@@ -70,17 +71,16 @@ def peak_flops(device: jax.Device, dtype: DTypeLike) -> float:
 
 
 @functools.cache
-def measured_peak(device: jax.Device, dtype: jnp.dtype, repeats: int = 8) -> float:
+def measured_peak(device: jax.Device, dtype: jnp.dtype) -> float:
     """Times a few large matrix products, and returns the FLOP/s of the fastest."""
     size = 1024 if device.platform == "cpu" else 8192
     values = np.random.default_rng(0).standard_normal((size, size), np.float32)
     matrix = jax.device_put(values.astype(dtype), device)
     multiply = jax.jit(functools.partial(jnp.matmul, precision="highest"))
-    seconds = []
-    for _ in range(1 + repeats):  # The first call includes the compilation.
-        began = time.perf_counter()
-        multiply(matrix, matrix).block_until_ready()
-        seconds.append(time.perf_counter() - began)
+    # The first call includes the compilation.
+    seconds = timeit.repeat(
+        lambda: multiply(matrix, matrix).block_until_ready(), number=1, repeat=9
+    )
     return 2 * size**3 / min(seconds)
 
 

@@ -1,7 +1,7 @@
 """Checks that the devices compute correctly: alone, together, and in the attention kernel."""
 
 import os
-import time
+import timeit
 from collections import Counter
 from pathlib import Path
 
@@ -78,12 +78,9 @@ def check_collectives(mesh: Mesh) -> CheckResult:
 
     size = 2**27 if preflight.on_accelerator() else 2**20  # A layer has about so many weights.
     weights = placed(np.zeros((count, size // count), jnp.bfloat16), by_row)
-    gather, seconds = jax.jit(lambda x: gathered(x, x.dtype)), []
-    with jax.set_mesh(mesh):
-        for _ in range(4):  # The first call includes the compilation.
-            began = time.perf_counter()
-            gather(weights).block_until_ready()
-            seconds.append(time.perf_counter() - began)
+    gather = jax.jit(lambda x: gathered(x, x.dtype))
+    with jax.set_mesh(mesh):  # The first call includes the compilation.
+        seconds = timeit.repeat(lambda: gather(weights).block_until_ready(), number=1, repeat=4)
     speed = weights.nbytes / min(seconds) / 1e9
     return passed(
         f"Every exchange is exact ({', '.join(cases)}). A device gathers {speed:.3g} GB/s.",
