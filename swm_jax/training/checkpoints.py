@@ -34,6 +34,10 @@ class Saved(Protocol):
     optimizer_state: Any
 
 
+def has_checkpoints(workdir: Path) -> bool:
+    return any(workdir.glob(f"{FOLDER}/*"))
+
+
 class Checkpoints:
     """A run's checkpoints, which are saved in the background. Every host must make every call."""
 

@@ -29,7 +29,7 @@ from swm_jax.support.files import (
 from swm_jax.support.progress import progress
 from swm_jax.support.signals import handling_stops
 from swm_jax.training import metrics_log, run_file, wandb_log
-from swm_jax.training.checkpoints import FOLDER, Checkpoints, SaveSchedule
+from swm_jax.training.checkpoints import FOLDER, Checkpoints, SaveSchedule, has_checkpoints
 from swm_jax.training.config import TrainConfig
 from swm_jax.training.config_files import load_config
 from swm_jax.training.export_run import best_step, export_step, is_worse_than_start
@@ -159,7 +159,7 @@ def _check_own_files(config: TrainConfig) -> None:
 def _stopped_run(workdir: Path) -> RunFile | None:
     """Returns the run that this one continues, if the workdir has a checkpoint of one."""
     run = RunFile.read(workdir) if (workdir / run_file.NAME).exists() else None
-    return run if any(workdir.glob(f"{FOLDER}/*")) else None
+    return run if has_checkpoints(workdir) else None
 
 
 def _run_steps(

@@ -21,7 +21,7 @@ from swm_jax.support.files import as_path, atomic, locked
 from swm_jax.support.hub import local_file
 from swm_jax.support.hub_upload import Repository, check_name
 from swm_jax.support.progress import progress
-from swm_jax.training.checkpoints import FOLDER
+from swm_jax.training.checkpoints import has_checkpoints
 from swm_jax.training.destination import licence_in, sealed, survey
 from swm_jax.training.export_run import NOT_SAVED, export_run
 from swm_jax.training.run_file import RunFile
@@ -70,7 +70,7 @@ def publish(
         calibration = calibration or (pair.calibration if pair.calibration.exists() else None)
     _check_choices(len(paths), calibration, step, dtype)
     # Such a folder is an ordinary export. With no checkpoints, the finished model is copied.
-    alone_in_out = out if len(paths) == 1 and _has_checkpoints(paths[0]) else None
+    alone_in_out = out if len(paths) == 1 and has_checkpoints(paths[0]) else None
     anew = bool(step is not None or dtype or alone_in_out)
     models = _by_subfolder([_open(path, anew, dtype) for path in paths])
     fitted = _fitted(calibration, models) if calibration else None
@@ -123,7 +123,7 @@ def _check_choices(
 
 
 def _open(source: Path, anew: bool, dtype: str | None) -> _Model:
-    for path in () if anew and _has_checkpoints(source) else (source, source / "model"):
+    for path in () if anew and has_checkpoints(source) else (source, source / "model"):
         if (path / CARD).exists() and (folder := ModelFolder(path)).card:
             if anew:
                 raise SwmError(
@@ -134,13 +134,9 @@ def _open(source: Path, anew: bool, dtype: str | None) -> _Model:
             return _Model(source, folder.card, folder)
     run = RunFile.read(source)
     check_dtype(dtype or run.config.export_dtype, bool(run.config.network.lora_rank))
-    if not _has_checkpoints(source):
+    if not has_checkpoints(source):
         raise SwmError(NOT_SAVED, file=source)
     return _Model(source, run.card.model_copy(update={"run": run.identity}), None)
-
-
-def _has_checkpoints(workdir: Path) -> bool:
-    return any(workdir.glob(f"{FOLDER}/*"))
 
 
 def _by_subfolder(models: Sequence[_Model]) -> dict[str, _Model]:
@@ -216,22 +212,15 @@ def _exported(
 
 
 def _files(folders: Mapping[str, ModelFolder]) -> Files:
-    return {
-        str(PurePosixPath(subfolder, name)): content
-        for subfolder, folder in folders.items()
-        for name, content in _shared_files(folder).items()
-    }
-
-
-def _shared_files(folder: ModelFolder) -> Files:
-    """Returns each file's path or new content, leaving out the README and any stray file."""
-    assert folder.card is not None
-    files: Files = {
-        path.name: path
-        for path in sorted(folder.checked_path.iterdir())
-        if is_exported(path.name, folder.card.code) and path.name != README
-    }
-    return files | without_paths(folder)
+    """Returns each file's path or new content, leaving out the READMEs and any stray file."""
+    files: Files = {}
+    for subfolder, folder in folders.items():
+        assert folder.card is not None
+        found = {path.name: path for path in sorted(folder.checked_path.iterdir())}
+        for name, content in (found | without_paths(folder)).items():
+            if is_exported(name, folder.card.code) and name != README:
+                files[str(PurePosixPath(subfolder, name))] = content
+    return files
 
 
 def _readme(

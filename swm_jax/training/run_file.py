@@ -114,15 +114,12 @@ class RunFile(BaseModel):
     def check_same_run(self, workdir: Path) -> None:
         """Refuses a workdir that began with other settings or other data."""
         saved = self.read(workdir)
-        old, new = (flatten(run.config.model_dump(mode="json")) for run in (saved, self))
-        changes = {
-            key: repr(old[key])
-            for key in new
-            if old[key] != new[key] and not _FREE_TO_CHANGE.fullmatch(key)
-        }
+        old = saved.settings
+        changes = {key: repr(old[key]) for key, x in self.settings.items() if old[key] != x}
+        files = {"data.train": self.config.data.train, "data.valid": self.config.data.valid}
         for key, hashes in self.card.data_sha256.items():
             if hashes != saved.card.data_sha256[key]:
-                changes[key] = f"other data than is now in {', '.join(new[key]) or 'no file'}"
+                changes[key] = f"other data than is now in {', '.join(files[key]) or 'no file'}"
         keys: dict[Role, str] = {"head": "network.head", "loss": "loss.file"}
         for role, key in keys.items():
             before, now = saved.card.code.get(role), self.card.code.get(role)
