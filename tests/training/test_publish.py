@@ -15,9 +15,8 @@ from swm_jax import SocialWorldModel, SwmError, calibrate
 from swm_jax.inference.model_names import model_name
 from swm_jax.method.protocols import About
 from swm_jax.models.qwen import export as exporting
-from swm_jax.models.qwen.card import OwnFile
+from swm_jax.models.qwen.card import OwnFile, without_path
 from swm_jax.models.qwen.folder import ModelFolder
-from swm_jax.models.qwen.lineage import without_path
 from swm_jax.models.qwen.own_head import named_head
 from swm_jax.models.qwen.readme import example_query
 from swm_jax.models.qwen.sharding import make_mesh

@@ -1,17 +1,21 @@
 """A finished model's card, `swm.json`: what it is, how to prompt it, and what it has seen."""
 
+import os
 from datetime import date
+from pathlib import PureWindowsPath
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, model_validator
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
 
 from swm_jax.method.candidates import Cutoff
+from swm_jax.models.backbones import RELEASE_DATES
 from swm_jax.models.qwen.decoder import Lora
 from swm_jax.models.qwen.prompts import Kind, PromptFormat
 
 FORMAT_VERSION = 1
 
 Role = Literal["head", "loss"]  # What a file of the user's own can replace.
+Digest = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 
 
 class OwnFile(BaseModel):
@@ -20,7 +24,7 @@ class OwnFile(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     name: str
-    sha256: Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
+    sha256: Digest
 
 
 class Card(BaseModel):
@@ -49,9 +53,8 @@ class Card(BaseModel):
     lora: Lora | None = None
     weights_sha256: dict[str, str] = {}  # The checksum of each weights file, by its name.
     code: dict[Role, OwnFile] = {}
-    settings: dict[
-        str, Any
-    ] = {}  # The settings that decided what it learned, by their dotted keys.
+    # These are the settings that decided what it learned, by their dotted keys.
+    settings: dict[str, Any] = {}
     scores: dict[str, float] = {}  # What metrics.jsonl says of this step's validation.
 
     @model_validator(mode="after")
@@ -68,3 +71,39 @@ class Card(BaseModel):
         """
         names = list(Card.model_fields)
         return self.model_dump_json(include=set(names[: names.index("fitted_until")]))
+
+
+class Lineage(BaseModel):
+    """The file's `lineage` key, which says what the model was made from.
+
+    The defaults stand for "not recorded", as in the folders that earlier releases wrote.
+    """
+
+    model_config = ConfigDict(frozen=True)
+
+    hub_id: str | None = None  # The pretrained backbone's name, if it came from the hub.
+    layers: PositiveInt | None = None  # How many layers the whole backbone has.
+    trained_before: bool = False  # Whether the run began from a finished model.
+    # Publishing removes local paths from the card, which is part of the model's identity. This maps
+    # the identity that results to the one before, so that a calibration still fits.
+    same_as: dict[Digest, Digest] = {}
+
+    def base_model(self, card: Card) -> str | None:
+        """Returns the backbone's hub id. The card's name alone may be a path, as in models/qwen."""
+        return self.hub_id or (card.backbone if card.backbone in RELEASE_DATES else None)
+
+    def backbone_name(self, card: Card) -> str:
+        return self.base_model(card) or _last_part(card.backbone)
+
+
+def without_path(name: str) -> str:
+    """Shortens a path to its last part. A name such as Qwen/Qwen3-32B stays as it is."""
+    if " + " in name:  # Labels from several teachers name them all.
+        return " + ".join(map(without_path, name.split(" + ")))
+    is_path = name.startswith(("/", "~", ".")) or "\\" in name or name.count("/") > 1
+    is_file = name.endswith(".gguf") or os.path.exists(name)  # noqa: PTH110 (Path's may raise.)
+    return _last_part(name) if is_path or is_file else name
+
+
+def _last_part(path: str) -> str:
+    return PureWindowsPath(path).name or "unnamed"  # This class splits at either kind of slash.

@@ -16,7 +16,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import save_file
 
 from swm_jax.models.qwen import hosts
-from swm_jax.models.qwen.card import Card
+from swm_jax.models.qwen.card import Card, Lineage
 from swm_jax.models.qwen.folder import (
     ADAPTERS,
     CARD,
@@ -27,7 +27,6 @@ from swm_jax.models.qwen.folder import (
     TOKENIZER_FILES,
     ModelFolder,
 )
-from swm_jax.models.qwen.lineage import Lineage
 from swm_jax.models.qwen.network import (
     LAYERS,
     Network,

@@ -15,10 +15,9 @@ from safetensors.numpy import load_file
 
 from swm_jax.models.qwen import authors
 from swm_jax.models.qwen.architecture import Architecture
-from swm_jax.models.qwen.card import FORMAT_VERSION, Card
+from swm_jax.models.qwen.card import FORMAT_VERSION, Card, Lineage
 from swm_jax.models.qwen.chat_format import TEMPLATE_FILE
 from swm_jax.models.qwen.decoder import Lora
-from swm_jax.models.qwen.lineage import Lineage
 from swm_jax.models.qwen.network import (
     EMBEDDINGS,
     HEAD,

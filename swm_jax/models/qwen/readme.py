@@ -12,8 +12,7 @@ import yaml
 
 from swm_jax.corpus.invented_world import INVENTED
 from swm_jax.method.types import NewsItem, Query, State
-from swm_jax.models.qwen.card import Card
-from swm_jax.models.qwen.lineage import Lineage, without_path
+from swm_jax.models.qwen.card import Card, Lineage, without_path
 from swm_jax.models.qwen.own_head import TRUST
 from swm_jax.models.qwen.prompts import shown_item
 from swm_jax.support.errors import SwmError

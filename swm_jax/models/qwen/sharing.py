@@ -3,9 +3,8 @@
 import json
 from typing import Any
 
-from swm_jax.models.qwen.card import Card
+from swm_jax.models.qwen.card import Card, without_path
 from swm_jax.models.qwen.folder import CARD, CONFIG, ModelFolder
-from swm_jax.models.qwen.lineage import without_path
 from swm_jax.support.files import read_json
 
 _SETTINGS = (CONFIG, "tokenizer_config.json")

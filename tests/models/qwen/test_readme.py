@@ -7,11 +7,10 @@ from huggingface_hub import ModelCard
 from markdown_it import MarkdownIt
 
 from swm_jax import SocialWorldModel
-from swm_jax.models.qwen.card import Card, OwnFile
+from swm_jax.models.qwen.card import Card, Lineage, OwnFile
 from swm_jax.models.qwen.decoder import Lora
 from swm_jax.models.qwen.export import export
 from swm_jax.models.qwen.folder import ModelFolder
-from swm_jax.models.qwen.lineage import Lineage
 from swm_jax.models.qwen.prompts import TEMPLATES, PromptFormat
 from swm_jax.models.qwen.readme import Section, example_query, readme
 from swm_jax.models.qwen.sharding import make_mesh
