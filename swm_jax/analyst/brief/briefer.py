@@ -84,9 +84,9 @@ class Briefer:
             self._swm = copy.copy(swm)
             self._swm.attributor = _NoCause()
         self.notes: dict[str, None] = {}
-        # The day and the week, and the brief and the ledger, mostly ask the same.
         self._groups = cache(lambda event_id: snapshot.groups(snapshot.open_in(event_id)))
         self._rival = cache(lambda x: None if self.refusal(m := Move.of(snapshot, x)) else m)
+        # The day and the week, and the brief and the ledger, mostly ask the same.
         self._candidates, self._forecasts = cache(self.index.candidates), cache(self._forecast)
 
     def refusal(self, move: Move) -> str | None:
@@ -207,16 +207,7 @@ class Briefer:
         if state.event_id not in self.unsearched:
             news = self._candidates(state.question, window, BuildSettings().max_news)
         return Transition.model_validate(
-            state.model_dump(
-                include={
-                    "market_id",
-                    "event_id",
-                    "question",
-                    "categories",
-                    "platform",
-                    "scheduled_end",
-                }
-            )
+            state.model_dump(exclude={"rules", "history", "known"})
             | {"description": state.rules, "history": history, "target": target}
             | {"news": news}
         )
