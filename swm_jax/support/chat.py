@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import AliasChoices, BaseModel, Field, ValidationError
 
 from swm_jax.support.chat_address import chat_url, key_variable
-from swm_jax.support.chat_errors import FILTER, Refusal, Unexplained
+from swm_jax.support.chat_errors import FILTER, Unexplained, refusal
 from swm_jax.support.chat_request import ChatRequest
 from swm_jax.support.chat_settings import ServerSettings
 from swm_jax.support.errors import SwmError
@@ -172,7 +172,7 @@ class ChatClient:
             if reply.status == 200 and not _holds_error(content):
                 self._learn(changes)
                 return self._completion(reply, content), settings
-            error = Refusal.of(reply, content, self._key).error(self.address, self._key_variable)
+            error = refusal(reply, content, self._key, self._key_variable, self.address)
             if not isinstance(error, Unexplained):
                 raise error
             refusals.append(error)

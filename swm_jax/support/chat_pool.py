@@ -21,17 +21,13 @@ log = logging.getLogger(__name__)
 READ_ATTEMPTS = 3  # An unreadable reply is paid for too, so it gets few tries.
 
 Report = Callable[[Failure | None], None]  # It is called with each request's failure, or None.
+# A request's error or None, and whether the request before it already had an answer in the cache.
+_Outcome = tuple[Exception | None, bool]
 
 
 class Ask(NamedTuple):
     request: ChatRequest
     read: Callable[[str], Any]  # Turns the reply's text into a value, or raises `Unreadable`.
-
-
-class _Job(NamedTuple):
-    key: bytes
-    ask: Ask
-    follows_cached: bool  # The request before this one already had an answer in the cache.
 
 
 class Asker:
@@ -79,12 +75,10 @@ class Asker:
                 pool.join()
                 raise
 
-    def _outcomes(
-        self, pool: ThreadPool, asks: Iterable[Ask]
-    ) -> Iterator[tuple[_Job, Exception | None]]:
-        """Yields each job as it ends, with its error. `asks` is read only as threads come free."""
+    def _outcomes(self, pool: ThreadPool, asks: Iterable[Ask]) -> Iterator[_Outcome]:
+        """Yields each request's outcome as it ends. `asks` is read only as threads come free."""
         ended: SimpleQueue[tuple[bytes, Exception | None]] = SimpleQueue()
-        running: dict[bytes, _Job] = {}
+        running: dict[bytes, bool] = {}
         width = 1  # The first request goes alone, so that a wrong key or option is sent only once.
         cached = False
         for ask in asks:
@@ -93,26 +87,26 @@ class Asker:
                 continue
             follows_cached, cached = cached, self._cache.get(key) is not None
             if not cached:
-                running[key] = _Job(key, ask, follows_cached)
+                running[key] = follows_cached
                 pool.apply_async(self._fetch, (key, ask), callback=ended.put)
             if len(running) == width:
                 key, error = ended.get()
-                yield running.pop(key), error
+                yield error, running.pop(key)
                 width = self._client.server.concurrency
         while running:
             key, error = ended.get()
-            yield running.pop(key), error
+            yield error, running.pop(key)
 
-    def _watch(self, outcomes: Iterable[tuple[_Job, Exception | None]], report: Report) -> None:
+    def _watch(self, outcomes: Iterable[_Outcome], report: Report) -> None:
         """Reports each outcome, and stops at a lasting fault or at too many failures in a row."""
         in_a_row = 0
-        for job, error in outcomes:
+        for error, follows_cached in outcomes:
             if error is not None and not isinstance(error, Failure):
                 raise error
             report(error)
             # A second run sends only the first run's failures, one after another. They were not
             # in a row if a cached answer lies between them, so that resets the count too.
-            if error is None or job.follows_cached:
+            if error is None or follows_cached:
                 in_a_row = 0
             if error is not None and not isinstance(error, Rejected):
                 in_a_row += 1

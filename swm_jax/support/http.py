@@ -7,7 +7,6 @@ import re
 import threading
 import time
 import traceback
-from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -157,7 +156,7 @@ class Http:
 
     def __init__(self, policy: HttpPolicy, secret_headers: Mapping[str, str] | None = None) -> None:
         self.policy = policy
-        self.retried: Counter[str] = Counter()  # The number of retries for each reason.
+        self.retried: set[str] = set()  # The reasons for which a request has been retried.
         self.stopped = threading.Event()  # Set it to end all waiting, and to send nothing more.
         self._secret_headers = secret_headers or {}
         self._lock = threading.Lock()
@@ -197,7 +196,7 @@ class Http:
             after=self._hold_back_all_threads,
             stop=tenacity.stop_after_attempt(self.policy.retries + 1),
             wait=lambda state: max(_failure(state).retry_after, backoff(state)) + jitter(state),
-            before_sleep=self._count_retry,
+            before_sleep=self._log_first_retry,
             sleep=self._sleep,
             reraise=True,
         )(attempt)
@@ -226,12 +225,12 @@ class Http:
         with self._lock:
             self._next_turn = max(self._next_turn, time.monotonic() + failure.retry_after)
 
-    def _count_retry(self, state: tenacity.RetryCallState) -> None:
+    def _log_first_retry(self, state: tenacity.RetryCallState) -> None:
         failure = _failure(state)
         with self._lock:
-            if not self.retried[failure.reason]:
+            if failure.reason not in self.retried:
                 log.info("Retrying after %s.", failure)
-            self.retried[failure.reason] += 1
+            self.retried.add(failure.reason)
 
     def _wait_for_turn(self) -> None:
         with self._lock:
