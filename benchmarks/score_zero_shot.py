@@ -17,7 +17,7 @@ from scipy import special, stats
 from swm_jax import NewsPolicy, SocialWorldModel, State, Transition, read_transitions
 from swm_jax.evaluation.comparison import Method
 from swm_jax.evaluation.controls import shuffle_news
-from swm_jax.evaluation.intervals import Bootstrap, Estimate
+from swm_jax.evaluation.intervals import Bootstrap
 from swm_jax.evaluation.scores import method_scores
 from swm_jax.inference.predictions import PRIOR_METHOD, prediction_row
 from swm_jax.interfaces.cli.runner import run
@@ -79,7 +79,7 @@ def print_what_ifs(title: str, swm: SocialWorldModel, cases: Sequence[InventedCa
         "idle headlines that stay within 3 points": abs(ours[is_quiet]) <= 0.03,
     }
     error = Bootstrap(theirs, [x.question for x in cases]).ratio(abs(ours - theirs), abs(theirs))
-    print(f"{title}: {len(cases)} cases, with {_text(error)} of no change's error")
+    print(f"{title}: {len(cases)} cases, with {error.text()} of no change's error")
     for name, hits in shares.items():
         print(f"  {name}: {hits.sum()} of {len(hits)}", flush=True)
 
@@ -105,12 +105,12 @@ def print_caused(title: str, swm: SocialWorldModel, days: Caused, fitted: Caused
         mase, (lower, upper) = bootstrap.ratio(abs(effect - change), abs(change)), ends.T
         held = bootstrap.ratio((lower <= days.after) & (days.after <= upper), ones)
         print(
-            f"  {name}: AUC {auc:.3f}, MASE {_text(mase)}, correlation "
-            f"{np.corrcoef(effect, change)[0, 1]:.3f}, range held {_text(held)}, interval score "
+            f"  {name}: AUC {auc:.3f}, MASE {mase.text()}, correlation "
+            f"{np.corrcoef(effect, change)[0, 1]:.3f}, range held {held.text()}, interval score "
             f"{interval_score(lower, upper, days.after, LEVEL).mean():.3f}"
         )
     gain = bootstrap.ratio(abs(effects[1] - change) - abs(effects[0] - change), abs(change))
-    print(f"  reading lowers MASE by {_text(gain)}", flush=True)
+    print(f"  reading lowers MASE by {gain.text()}", flush=True)
 
 
 def print_forecasts(
@@ -122,10 +122,6 @@ def print_forecasts(
     null = np.array([row.null_weight for row in rows if row.news], float)
     print(f"{title}: null weight {null.mean():.3f}, median {np.median(null):.3f}, of {len(null)}")
     print_scores(method_scores(Method.of(title, rows)) | {"file": title})
-
-
-def _text(estimate: Estimate) -> str:
-    return " ".join(estimate.text())
 
 
 if __name__ == "__main__":

@@ -32,9 +32,9 @@ class Estimate(NamedTuple):
             return "not clearly different from"
         return f"clearly {below if self.upper < mark else above}"
 
-    def text(self, spec: str = "z.3f") -> tuple[str, str]:
-        """Returns the value and its interval as text. The interval may be empty."""
-        return with_interval(self, spec)
+    def text(self, spec: str = "z.3f") -> str:
+        """Returns the value, followed by its interval if it has one."""
+        return " ".join(with_interval(self, spec)).strip()
 
 
 def as_json(estimates: Mapping[str, Estimate]) -> dict[str, Any]:
@@ -53,12 +53,12 @@ def figures(
 
 
 @lru_cache(2)
-def _resamples(events: int, seed: int) -> list[np.ndarray]:
+def _resamples(events: int) -> list[np.ndarray]:
     """Returns how often each resample draws each event. The first is the sample itself.
 
     They are kept as bytes, in blocks that are widened one at a time, to bound the memory.
     """
-    blocks, rng = [np.ones((1, events), np.uint8)], np.random.default_rng(seed)
+    blocks, rng = [np.ones((1, events), np.uint8)], np.random.default_rng(0)
     for _ in range(RESAMPLES // _BLOCK if events >= MIN_EVENTS else 0):
         blocks.append(rng.multinomial(events, np.full(events, 1 / events), _BLOCK).astype(np.uint8))
     return blocks
@@ -67,10 +67,10 @@ def _resamples(events: int, seed: int) -> list[np.ndarray]:
 class Bootstrap:
     """One set of resamples of some transitions. All methods share it, so differences are paired."""
 
-    def __init__(self, true: np.ndarray, events: Sequence[str] | np.ndarray, seed: int = 0) -> None:
+    def __init__(self, true: np.ndarray, events: Sequence[str] | np.ndarray) -> None:
         self.true = true
         names, self._event = np.unique(events, return_inverse=True)
-        self.events, self._seed = len(names), seed
+        self.events = len(names)
 
     def estimates(
         self, predicted: np.ndarray, against: np.ndarray | None = None
@@ -93,7 +93,7 @@ class Bootstrap:
     def _sums(self, terms: np.ndarray) -> np.ndarray:
         """Adds up the terms in each resample: [transitions, K] becomes [resamples, K]."""
         sums = np.stack([np.bincount(self._event, x, self.events) for x in terms.T], 1, dtype=float)
-        return np.concatenate([counts @ sums for counts in _resamples(self.events, self._seed)])
+        return np.concatenate([counts @ sums for counts in _resamples(self.events)])
 
     def _estimate(self, value: float, draws: np.ndarray) -> Estimate:
         if np.isnan(value) or not len(draws) or np.isnan(draws).mean() > MAX_UNDEFINED:

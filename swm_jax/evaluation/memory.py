@@ -31,7 +31,7 @@ def _verdict(read: Estimate, recalled: Estimate, difference: Estimate) -> tuple[
     if read.value is None or recalled.value is None:
         return False, "No price moved on these days, so the control for memory tells nothing."
     figures = "MASE is {:.3f} with the news and {:.3f} shown none, a difference of {}."
-    figures = figures.format(read.value, recalled.value, " ".join(difference.text("+z.3f")).strip())
+    figures = figures.format(read.value, recalled.value, difference.text("+z.3f"))
     if _below(difference, 0):
         finding = "Reading the news helps."
         if _below(recalled, 1):

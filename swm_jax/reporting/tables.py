@@ -25,13 +25,6 @@ NAMES = {
 MAX_GROUPS = 8  # A breakdown shows at most this many groups.
 NO_DIRECTION = "Persistence calls no direction, so compare Direction with a coin's 0.5."
 RANGES = ("coverage", "interval_score", "plain_interval_score", "interval_gain")
-RATES = {
-    "attributed": "Attributed transitions",
-    "reverted": "Moves that are reverted",
-    "reverted_attributed": "Attributed moves that are reverted",
-    "turning": "Moves that turn",
-    "turning_attributed": "Attributed moves that turn",
-}
 
 Scores = Mapping[str, Any]  # Metrics with their intervals and their `n`, as `evaluate` gives them.
 Line = tuple[str, str, Mapping[str, list[dict[str, Any]]]]  # A name, marks, and figures by subset.
@@ -119,14 +112,10 @@ def fair_difference(scores: Scores, against: str | None) -> Scores:
 def rate_tables(parts: Mapping[str, Comparison], notes: Sequence[str]) -> Iterator[ScoreTable]:
     """Yields one table with columns for each part, unless the rows give none of the rates."""
     found = {plain(name): rates(part) for name, part in parts.items()}
-
-    def figure(key: str, own: Mapping[str, Any]) -> dict[str, Any]:
-        return {"metric": RATES[key], "n": own[key].n, **own[key].estimate._asdict()}
-
     lines = [
-        ("", "", {name: [figure(key, own)] for name, own in found.items()})
-        for key in RATES
-        if any(own[key].n for own in found.values())
+        ("", "", {name: [figure] for name, figure in zip(found, rate, strict=True)})
+        for rate in zip(*found.values(), strict=True)
+        if any(figure["n"] for figure in rate)
     ]
     meaning = (
         "The attribution rate is out of the labelled transitions. A move is reverted if the next "

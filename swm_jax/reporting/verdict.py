@@ -24,7 +24,7 @@ def verdict(name: str, part: Comparison, is_one_of_several: bool) -> str:
         text += "but on too few events to be sure of it"
     else:
         text += (
-            f"with a MASE of {' '.join(errors[best].text())}. That is "
+            f"with a MASE of {errors[best].text()}. That is "
             f"{errors[best].against(1, 'better than', 'worse than')} predicting no change"
         )
         for second in [each for each in others if each != PERSISTENCE][:1]:
