@@ -75,12 +75,7 @@ def run_study(request: StudyRequest) -> list[str]:
         needs.check_machine()
         needs.fetch()
         write_json(request.out / STUDY, _identity(needs.schedule))
-        run = _Run(needs)
-        for stage in needs.schedule.our_stages:
-            run.stage(stage, call)
-        for stage in needs.schedule.baseline_stages:
-            run.stage(stage, _here)
-        return run.finish()
+        return _run_stages(needs, call)
 
 
 def estimate(request: StudyRequest) -> StudyNeeds:
@@ -99,35 +94,29 @@ def prefetch(request: StudyRequest) -> StudyNeeds:
     return needs
 
 
-class _Run:
-    def __init__(self, needs: StudyNeeds) -> None:
-        self._schedule, self._to_come = needs.schedule, list(needs.left)
-        self._failed: dict[Step, str] = {}
-        self._count = len(needs.left)
-        log.info(
-            "Everything is checked. Steps to run: %d, with up to %.1f GB more on disk. Apart from "
-            "any baselines, they take about %.1f hours.",
-            *(self._count, needs.disk / 1e9, needs.hours),
-        )
-        if needs.tuned:
-            log.info("%s", SLOW_BASELINES)
-
-    def stage(self, steps: list[Step], call: Call) -> None:
-        """Runs those of the steps that are left, and reports on them if more are to come."""
-        if not (left := [step for step in steps if step in self._to_come]):
-            return
-        first = self._count - len(self._to_come) + 1
-        reasons = call(_run_steps, left, first, self._count)
-        self._failed |= {step: why for step, why in zip(left, reasons, strict=True) if why}
-        self._to_come = [step for step in self._to_come if step not in left]
-        is_worth_it = self._to_come and not all(reasons)
-        if is_worth_it and write_results(self._schedule, self._to_come, self._failed) is not None:
-            log.info("The report so far is %s.", self._schedule.request.out / REPORT)
-
-    def finish(self) -> list[str]:
-        if (skipped := write_results(self._schedule, (), self._failed)) is None:
-            raise SwmError("Every method was skipped. Skip fewer.", field="--skip")
-        return skipped
+def _run_stages(needs: StudyNeeds, call: Call) -> list[str]:
+    """Runs the steps that are left, with a report after each stage. Returns what was skipped."""
+    schedule, to_come, count = needs.schedule, needs.left, len(needs.left)
+    log.info(
+        "Everything is checked. Steps to run: %d, with up to %.1f GB more on disk. Apart from "
+        "any baselines, they take about %.1f hours.",
+        *(count, needs.disk / 1e9, needs.hours),
+    )
+    if needs.tuned:
+        log.info("%s", SLOW_BASELINES)
+    failed: dict[Step, str] = {}
+    for stage in schedule.stages:
+        if not (left := [step for step in stage if step in to_come]):
+            continue
+        run = call if stage in schedule.our_stages else _here
+        reasons = run(_run_steps, left, count - len(to_come) + 1, count)
+        failed |= {step: why for step, why in zip(left, reasons, strict=True) if why}
+        to_come = [step for step in to_come if step not in left]
+        if to_come and not all(reasons) and write_results(schedule, to_come, failed) is not None:
+            log.info("The report so far is %s.", schedule.request.out / REPORT)
+    if (skipped := write_results(schedule, (), failed)) is None:
+        raise SwmError("Every method was skipped. Skip fewer.", field="--skip")
+    return skipped
 
 
 def _run_steps(steps: list[Step], first: int, count: int) -> list[str | None]:

@@ -86,14 +86,11 @@ class Schedule:
         self.skipped: list[str] = []
         self.notes = list(records.notes)
         self.our_stages = self._ours()
-        self.baseline_stages = [self._quick_baselines(), *([step] for step in self._tuned())]
+        self.stages = [*self.our_stages, self._quick_baselines(), *([x] for x in self._tuned())]
+        self.steps = [step for stage in self.stages for step in stage]
         self.earlier_rows = self._earlier_rows()
         if not (self.steps or self.earlier_rows):
             raise SwmError("Every method was skipped. Skip fewer.", field="--skip")
-
-    @property
-    def steps(self) -> list[Step]:
-        return [step for stage in (*self.our_stages, *self.baseline_stages) for step in stage]
 
     def _ours(self) -> list[list[Step]]:
         out, preset, files = self.request.out, self.request.preset, self.records.files
