@@ -71,7 +71,7 @@ def peak_flops(device: jax.Device, dtype: DTypeLike) -> float:
 
 
 @functools.cache
-def measured_peak(device: jax.Device, dtype: jnp.dtype) -> float:
+def measured_peak(device: jax.Device, dtype: jnp.dtype, repeats: int = 8) -> float:
     """Times a few large matrix products, and returns the FLOP/s of the fastest."""
     size = 1024 if device.platform == "cpu" else 8192
     values = np.random.default_rng(0).standard_normal((size, size), np.float32)
@@ -79,7 +79,7 @@ def measured_peak(device: jax.Device, dtype: jnp.dtype) -> float:
     multiply = jax.jit(functools.partial(jnp.matmul, precision="highest"))
     # The first call includes the compilation.
     seconds = timeit.repeat(
-        lambda: multiply(matrix, matrix).block_until_ready(), number=1, repeat=9
+        lambda: multiply(matrix, matrix).block_until_ready(), number=1, repeat=1 + repeats
     )
     return 2 * size**3 / min(seconds)
 
