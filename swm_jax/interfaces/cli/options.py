@@ -63,6 +63,10 @@ Watchlist = Annotated[
     Path | None,
     Option(metavar="FILE", help="A text file with a market, an event or a feed on each line."),
 ]
+Positions = Annotated[
+    Path | None,
+    Option(metavar="FILE", help="A table of what you hold: market, side, shares and maybe cost."),
+]
 Level = Annotated[float, Option(help="The share of outcomes that a range covers.")]
 Point = Annotated[
     Literal["mean", "median"],
