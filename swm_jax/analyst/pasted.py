@@ -7,10 +7,11 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import BeforeValidator
 
+from swm_jax.corpus.importing.cells import HUNDREDTHS, MONEY, NUMBER, UNIT_IN_NAME, read_number
 from swm_jax.support.fields import Probability
 from swm_jax.support.times import parse_day
 
-_NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|\.\d+)(e-?\d+)?[%¢]?", re.IGNORECASE)
+_UNIT = re.compile(HUNDREDTHS, re.IGNORECASE)
 _DATE = re.compile(r"\s*(\d{1,4}[-/.]\d\d?[-/.]\d{1,4})([ T]00:00(?::00)?Z?)?(?![\d:])[ \t,;]?")
 
 
@@ -21,17 +22,21 @@ class Pasted(NamedTuple):
 
 def read_pasted(text: str) -> Pasted:
     """Reads a list, a row or a column. A column may have a header, dates, and a No column."""
+    text = re.sub(rf"(?i){MONEY}", "", text)  # A contract pays a dollar, so $0.42 is 0.42.
     text = re.sub(r"[^\S\t\r\n]+", " ", text.replace("\ufeff", "").replace('"', ""))
-    text = re.sub(r"\$ ?(?=[\d.])", "", text)  # A contract pays a dollar, so $0.42 is 0.42.
     if text.lstrip().startswith("["):  # A program printed this list, and may have wrapped it.
         text = " ".join(text.split())
-    lines = re.sub(r" (?=[%¢])", "", text).strip().strip(",;[] ").splitlines()
+    text = re.sub(rf"(?i)(?<=\d) (?=({HUNDREDTHS})(?![a-z]))", "", text)
+    lines = text.strip().strip(",;[] ").splitlines()
     header = []
-    if lines[1:] and not re.search(r"\d|^\s*(nan|inf)", lines[0], re.IGNORECASE):
-        header = [name.strip().casefold() for name in re.split("[\t,;]", lines.pop(0))]
+    if lines[1:] and _is_header(lines[0]):
+        header = re.split("[\t,;]", lines.pop(0).rstrip("\t,; "))
+    if "no" in (sides := list(map(_side, header))) and "yes" not in sides:
+        raise ValueError(
+            "The header says that these are the prices of No. Paste those of Yes, or if these "
+            "are, leave the header out."
+        )
     days, rows = [], []
-    if "no" in header and "yes" not in header:
-        raise ValueError("These are the prices of No. Paste those of Yes.")
     has_dates = any(map(_DATE.match, lines))
     for number, line in enumerate(lines or [""], start=1 + bool(header)):
         if has_dates and not line.strip(" ,;\t"):
@@ -46,15 +51,16 @@ def read_pasted(text: str) -> Pasted:
         rows.append(_cells(line, alone=not (lines[1:] or dated)))
     if days and len(days) < len(rows):
         raise ValueError("Some lines have no date. Give one on every line, or on none.")
-    if _has_columns(rows, lines, bool(header or days)):
-        names = header[-len(rows[0]) :]
-        if "yes" not in names or len({len(names), *map(len, rows)}) > 1:
+    heading = " ".join(header)
+    if _has_columns(rows, lines, bool(header or days)) or "no" in sides:
+        header, sides = header[-len(rows[0]) :], sides[-len(rows[0]) :]
+        if sides.count("yes") != 1 or len({len(sides), *map(len, rows)}) > 1:
             raise ValueError(
                 "There are several columns. Paste only the Yes prices, after any dates such as "
                 "2025-11-30."
             )
-        rows = [[row[names.index("yes")]] for row in rows]
-    prices = _numbers([cell for row in rows for cell in row])
+        heading, rows = header[sides.index("yes")], [[row[sides.index("yes")]] for row in rows]
+    prices = _numbers([cell for row in rows for cell in row], heading)
     return _by_day(days, prices) if days else Pasted(prices, None)
 
 
@@ -76,14 +82,35 @@ def with_pasted_day(fields: Any) -> Any:
     return fields
 
 
+def _is_header(line: str) -> bool:
+    """A header may hold a whole number, as "Price 2026" does, but nothing that is like a price."""
+    has_price = re.search(rf"(?i)[.,]\d|\d({HUNDREDTHS})|^\s*(nan|inf)\b", line)
+    is_words = re.search(r"[^\W\d]{2}", line) or not re.search(r"\d", line)
+    return bool(is_words and not has_price and not _DATE.match(line))
+
+
+def _side(heading: str) -> str | None:
+    """Returns "yes" or "no" for a heading such as "Yes", "no_price" or "Price (No)"."""
+    words = re.findall("[a-z]+", heading.casefold().replace("price", " "))
+    sides = {"yes", "no"}.intersection(words)
+    return sides.pop() if len(sides) == 1 else None
+
+
 def _cells(line: str, alone: bool) -> list[str]:
-    """Splits a line into cells. If it is `alone`, then 0,1 is two prices and not a decimal."""
+    """Splits a line into cells. If it is `alone`, then 41,44 is two prices and not a decimal."""
     line = line.strip(" ").removesuffix(",")
     cells = re.split(r" ?[;\t] ?|, | ", line)
     # A comma is decimal if something else separates the prices, or if a unit follows it.
-    decimal = all(re.fullmatch(r"\d+(,\d+)?[%¢]?", cell) for cell in cells)
-    if decimal and (cells[1:] or not alone or line.endswith(("%", "¢"))):
+    decimal = all(re.fullmatch(rf"(?i)\d+(,\d+)?({HUNDREDTHS})?", cell) for cell in cells)
+    if decimal and (cells[1:] or not alone or _UNIT.search(line)):
         return cells
+    if re.fullmatch(r"0,\d+", line) and line != "0,1":  # This cannot be two prices.
+        return cells
+    if re.fullmatch(r"0,\d[\d, ]*|1,0", line) or re.search(r"(?<![\d.])\d,0\d", line):
+        raise ValueError(
+            "A comma here may be a decimal point, or may separate two prices. Write them as "
+            "0.41,0.44 or as 0,41; 0,44"
+        )
     return re.split(r" ?[,;\t] ?| ", line)
 
 
@@ -93,25 +120,25 @@ def _has_columns(rows: list[list[str]], lines: list[str], is_table: bool) -> boo
     return max(map(len, rows)) > 1 and (is_table or not wrapped)
 
 
-def _numbers(cells: list[str]) -> list[float]:
+def _numbers(cells: list[str], heading: str) -> list[float]:
     for cell in cells:
-        if not _NUMBER.fullmatch(cell):
+        if not NUMBER.fullmatch(cell):
             what = f"Cannot read {cell[:20]!r} as a price" if cell else "A price is blank"
             raise ValueError(f"{what}. Give a number from 0 to 1 for each day, as in 0.41,0.44")
-    numbers = [float(cell.rstrip("%¢").replace(",", ".")) for cell in cells]
-    units = [cell.endswith(("%", "¢")) for cell in cells]
-    if any(units) and any(not unit and "." not in c for c, unit in zip(cells, units, strict=True)):
+    has_unit = [bool(_UNIT.search(cell)) for cell in cells]
+    in_hundredths = all(has_unit) or re.search(UNIT_IN_NAME, heading)
+    if any(has_unit) and not in_hundredths:
         raise ValueError("Only some prices have a unit. Give each one, as in 0.5% 0.8%")
-    prices = [round(x / 100, 12) if unit else x for x, unit in zip(numbers, units, strict=True)]
+    prices = [round(x / 100, 12) if in_hundredths else x for x in map(read_number, cells)]
     for place, (cell, price) in enumerate(zip(cells, prices, strict=True), start=1):
         if not 0 <= price <= 1:
+            top = "100%" if in_hundredths else "1"
+            may_be_cents = not in_hundredths and 1 < price <= 100
             remedy = (
-                f"For cents, write {cell}%, or divide by 100."
-                if 1 < price <= 100
-                else "Correct it."
+                f"For cents, write {cell}%, or divide by 100." if may_be_cents else "Correct it."
             )
             raise ValueError(
-                f"Price {place} is {cell[:20]}, but a price lies between 0 and 1. {remedy}"
+                f"Price {place} is {cell[:20]}, but a price lies between 0 and {top}. {remedy}"
             )
     return prices
 

@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 from datetime import date
 
 import pytest
@@ -14,6 +16,14 @@ from tests.chat_server import weigher
         "0,5%, 0,8%, 1,2%",
         "0,5 % 0,8 % 1,2 %",
         "0.005,0.008,0.012",
+        "Price (%)\n0.5\n0.8\n1.2",
+        "Price in cents\n0,5\n0,8\n1,2",
+        "0.5c 0.8 c 1.2C",
+        "0,005 €\n0,008 €\n0,012 €",
+        "$0.005, $ 0.008, US$0.012",
+        "Price 2025\n0.005\n0.008\n0.012",
+        "No price\tYes price (%)\n0.995\t0.5\n0.992\t0.8\n0.988\t1.2",
+        "Yes\tChange (%)\n0.005\t1\n0.008\t60\n0.012\t50",
         "[0.005 0.008\n 0.012]",
         "0,005; 0,008; 0,012",
         "0,005, 0,008, 0,012",
@@ -45,11 +55,42 @@ def test_prices_however_they_were_pasted(text):
         ("2026-01-01,0.4\n2026-01-03,0.4", "2026-01-01 is followed by 2026-01-03"),
         ("01/02/2026\t0.4\n01/03/2026\t0.4", "Write a day as"),
         ("0,5%,0,8%", "Only some prices have a unit"),
+        ("0.5, 0.8, 1.2%", "Only some prices have a unit"),
+        ("No price\n0.6\n0.7", "prices of No"),
+        ("date,noPrice\n2026-01-01,0.6", "prices of No"),
+        ("Yes,No\n0,1\n1,0", "several columns"),
+        ("Yes bid,Yes ask\n0.4,0.5", "several columns"),
+        ("0,1", "may be a decimal point"),
+        ("0,41,0,44,0,47", "may be a decimal point"),
+        ("0.4,0,01", "may be a decimal point"),
+        ("41,44", "For cents, write 41%"),
+        ("120%", "is 120%, but a price lies between 0 and 100%. Correct it"),
+        ("O.4\n0.5", "Cannot read 'O.4'"),
     ],
 )
 def test_what_is_ambiguous_is_named(text, cause):
     with pytest.raises(ValueError, match=cause):
         read_pasted(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "prices"),
+    [
+        ("0,01", [0.01]),
+        ("0,41", [0.41]),
+        ("0,41 €", [0.41]),
+        ("0,0.01", [0, 0.01]),
+        ("Price (%)\n0.5\n0.9", [0.005, 0.009]),
+        ("Nominee\n0.5\n0.9", [0.5, 0.9]),
+    ],
+)
+def test_what_could_be_misread(text, prices):
+    assert read_pasted(text).prices == prices
+
+
+def test_reading_prices_does_not_wait_for_pandas():
+    program = "import sys, swm_jax.analyst.pasted; sys.exit('pandas' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0
 
 
 def test_pasted_dates_date_the_state(swm, server, tmp_path):

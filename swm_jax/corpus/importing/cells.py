@@ -26,6 +26,8 @@ ZONES: dict[str, tzinfo | None] = {name: tz.tzoffset(name, h * HOUR) for name, h
 ZONES |= {"ET": tz.gettz("America/New_York"), "PT": tz.gettz("America/Los_Angeles")}
 ZONES |= dict.fromkeys(("UTC", "GMT", "UT", "Z"), tz.UTC)
 HUNDREDTHS, MONEY = "%|¢|c", r"\$|us\$|usd|€|£"  # These signs give the unit of a number.
+# A heading such as "Price (%)" gives a unit, but "Above 4%" names an outcome.
+UNIT_IN_NAME = r"(?i)(?<![\d.,])(?<!\d )(%|¢)|(?<![a-z])(percent|pct|cents)"
 _SIGN = rf"\s*(?:{HUNDREDTHS}|{MONEY})?\s*"
 NUMBER = re.compile(rf"(?i)'?{_SIGN}([-+−]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[-+]?\d+)?){_SIGN}")
 _MISSING = {"", "-", "--", "–", "—", ".", "?", "na", "n/a", "n.a.", "#n/a", "nan", "null", "none"}

@@ -12,7 +12,7 @@ import pandas as pd
 
 from swm_jax.corpus.closes import traded
 from swm_jax.corpus.exchanges import ExchangeReply
-from swm_jax.corpus.importing.cells import HUNDREDTHS, MONEY, read_number
+from swm_jax.corpus.importing.cells import HUNDREDTHS, MONEY, UNIT_IN_NAME, read_number
 from swm_jax.corpus.importing.changes import Series
 from swm_jax.corpus.importing.markets import LABELS, name_series
 from swm_jax.corpus.importing.options import ImportOptions
@@ -23,9 +23,6 @@ from swm_jax.support.errors import SwmError
 from swm_jax.support.frames import is_close
 from swm_jax.support.text import plain
 from swm_jax.support.times import DAY, day_of, iso_time
-
-# A heading such as "Price (%)" gives a unit, but "Above 4%" names an outcome.
-_UNIT_IN_NAME = r"(?i)(?<![\d.,])(?<!\d )(%|¢)|(?<![a-z])(percent|pct|cents)"
 
 
 def read_prices(roles: Roles, known: dict[str, Market]) -> list[Series]:
@@ -167,7 +164,7 @@ def _probabilities(roles: Roles, name: str, platform: str) -> pd.Series:
     numbers = pd.Series(table.convert(column, read_number), column.index, float)
     in_hundredths = column.str.contains(HUNDREDTHS, case=False)
     is_bare = numbers.notna() & ~in_hundredths & ~column.str.contains(MONEY, case=False)
-    top, is_hinted = numbers[is_bare].max(), in_hundredths.any() or re.search(_UNIT_IN_NAME, name)
+    top, is_hinted = numbers[is_bare].max(), in_hundredths.any() or re.search(UNIT_IN_NAME, name)
     if "kalshi-price-history" in Path(table.file).name or (is_hinted and 1 < top <= 100):
         unit = unit or "percent"
     # Kalshi's charts with no % sign forecast a quantity, such as growth.
