@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from swm_jax.baselines.run import run_baseline as baseline
     from swm_jax.corpus.build import build
     from swm_jax.corpus.import_files import import_files
-    from swm_jax.corpus.lookup import read_markets, read_news, read_state
+    from swm_jax.corpus.lookup import read_markets, read_news, read_prices, read_state
     from swm_jax.corpus.records import read_transitions, write_transitions
     from swm_jax.evaluation.audit import audit as check
     from swm_jax.evaluation.rows import read_predictions
@@ -57,6 +57,7 @@ _PLACES = {
     "write_transitions": "corpus.records:write_transitions",
     "read_markets": "corpus.lookup:read_markets",
     "read_news": "corpus.lookup:read_news",
+    "read_prices": "corpus.lookup:read_prices",
     "read_state": "corpus.lookup:read_state",
     "import_files": "corpus.import_files:import_files",
     "build": "corpus.build:build",
@@ -110,6 +111,7 @@ __all__ = [
     "read_markets",
     "read_news",
     "read_predictions",
+    "read_prices",
     "read_state",
     "read_transitions",
     "report",

@@ -9,6 +9,7 @@ import numpy as np
 
 from swm_jax.inference.weighing import with_scores
 from swm_jax.method.forecast import Forecast, WeighedItem, news_frame
+from swm_jax.method.sampling import is_filled
 from swm_jax.method.types import NewsItem, Transition
 from swm_jax.support.errors import SwmError
 from swm_jax.support.times import day_of
@@ -107,8 +108,16 @@ def explain(transition: Transition, forecast: Forecast) -> Explanation:
         verdict,
         null,
         news,
-        forecast.notes + (no_cause,) * any(reports),
+        forecast.notes + (no_cause,) * any(reports) + _gap_notes(transition),
     )
+
+
+def _gap_notes(transition: Transition) -> tuple[str, ...]:
+    if not is_filled(transition.history[-1]):
+        return ()
+    days = [day_of(price.t) for price in transition.history if not is_filled(price)]
+    start = days[-1] if days else f"before {day_of(transition.history[0].t)}"
+    return (f"The previous price is from {start}, so the move may be older than this news.",)
 
 
 def reports_the_odds(item: NewsItem, question: str) -> bool:

@@ -9,6 +9,7 @@ from swm_jax.analyst.explanations import Explanation, explain
 from swm_jax.analyst.paths import follow
 from swm_jax.analyst.scenarios import NewsPlan, typed
 from swm_jax.analyst.what_ifs import WhatIf
+from swm_jax.corpus.lookup import open_markets
 from swm_jax.corpus.store import Corpus
 from swm_jax.inference.predictor import DEFAULT_POLICY, READ_THEM, Predictor
 from swm_jax.method.candidates import NewsPolicy
@@ -16,6 +17,7 @@ from swm_jax.method.forecast import Forecast
 from swm_jax.method.mixture import DEFAULT_LEVEL, Point
 from swm_jax.method.types import Query, State, Transition
 from swm_jax.support.errors import Location, expected
+from swm_jax.support.fields import checked_day
 from swm_jax.support.frames import has_rows
 
 
@@ -106,3 +108,16 @@ class SocialWorldModel(Predictor):
         query = expected(Transition, transition, READ_THEM).query
         (forecast,) = self.forecast_alone([query], policy)
         return explain(transition, forecast.checked())
+
+    def explain_corpus(
+        self,
+        corpus: Location,
+        market: str | int,
+        day: date | str,
+        policy: NewsPolicy = DEFAULT_POLICY,
+    ) -> Explanation:
+        """Explains the move that ended on `day`. `market` is an id, or words from its question."""
+        day, cutoff = checked_day(day), self.own_policy(policy).news_cutoff
+        with open_markets(corpus=corpus) as markets:
+            transition = markets.transition(markets.find_moved(market, day), day, cutoff)
+        return self.explain(transition, policy)

@@ -3,12 +3,14 @@
 import gc
 import logging
 import math
+import re
 import weakref
+from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, fields
-from datetime import date
+from datetime import date, timedelta
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +19,7 @@ from swm_jax.corpus.closes import daily_closes, known_prices
 from swm_jax.corpus.current import current_history, history_on
 from swm_jax.corpus.ranking import NewsIndex
 from swm_jax.corpus.records import read_transitions
-from swm_jax.corpus.search import having_all
+from swm_jax.corpus.search import Likeness, has_as_typed, matching
 from swm_jax.corpus.selection import (
     UNSEARCHED,
     SelectedDay,
@@ -28,6 +30,7 @@ from swm_jax.corpus.selection import (
 )
 from swm_jax.corpus.snapshot import Snapshot, state_of
 from swm_jax.corpus.store import Corpus, Market, corpus_in_memory, open_corpus
+from swm_jax.corpus.watchlist import Watched, is_address, markets_of
 from swm_jax.method.candidates import Cutoff, NewsPolicy
 from swm_jax.method.sampling import is_filled
 from swm_jax.method.types import NewsItem, State, Transition
@@ -42,13 +45,16 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+_ANY_GAP = 100_000  # No two prices are this many days apart.
+
 
 class Markets:
     """Gives the transitions that `swm build` would write with --days every and --days latest.
 
-    The latest starts from any price that has come since the last close. Each has all of its news,
-    to explain its move, so a forecast must ask `gives_jumps_away` first. A transition's day is its
-    target's, in UTC.
+    It also gives the days that a build leaves out for a short history or a gap. The latest starts
+    from any price that has come since the last close. Each has all of its news, to explain its
+    move, so a forecast must ask `gives_jumps_away` first. A transition's day is its target's, in
+    UTC.
     """
 
     def __init__(self, corpus: Corpus) -> None:
@@ -89,26 +95,57 @@ class Markets:
     def _index(self) -> NewsIndex:
         return NewsIndex(self.corpus)
 
-    def search(self, text: str) -> list[str]:
-        """Returns the market with this id, or else those whose question has all of these words."""
-        if text.strip() in self.questions:
-            return [text.strip()]
-        return having_all(text, self.questions)
+    def matching(self, text: str) -> dict[str, Likeness]:
+        """Returns the markets that an id, an address or some words may mean."""
+        if (text := text.strip()) in self.questions:
+            return {text: Likeness.EXACT}
+        if is_address(text):
+            return dict.fromkeys(self._at_address(text), Likeness.EXACT)
+        return matching(text, self.questions)
 
-    def find(self, market: str | int) -> str:
-        """A number can only be an id. As a word, 26 would match any question about 2026."""
+    def search(self, text: str) -> list[str]:
+        """Returns the best matches first, and among equals, the open markets."""
+        found = self.matching(text)
+        return sorted(found, key=lambda key: (found[key], key not in self.latest.markets))
+
+    def find(self, market: str | int, day: date | None = None) -> str:
+        """Returns the one best match, or of several, the only one that is open on `day`.
+
+        A number can only be an id. As a word, 26 would match any question about January 26.
+        """
         text = str(market)
-        found = self.search(text) if isinstance(market, str) else [*{text} & self.questions.keys()]
-        if len(found) != 1:
-            some = "; ".join(
-                f"{m} ({self.questions[m][:80]})" for m in (found or [*self.questions])[:3]
-            )
-            raise SwmError(
-                f"{len(found) or 'No'} markets match {text[:80]!r}. Give an id, or words from one "
-                f"question. For example: {some}.",
-                field="market",
-            )
-        return found[0]
+        matches = self.matching(text) if isinstance(market, str) or text in self.questions else {}
+        best = min(matches.values(), default=None)
+        found = [key for key, x in matches.items() if x == best != Likeness.SOME_WORDS]
+        found = [key for key in found if has_as_typed(self.questions[key], text)] or found
+        if len(found) == 1:
+            return found[0]
+        if found:
+            snapshot = Snapshot.on(self.corpus, day) if day else self.latest
+            found = [key for key in found if snapshot.state(key)] or found
+        if len(found) == 1 and text.strip():
+            return found[0]
+        examples = [*(found or matches or self.questions)][:3]
+        some = "; ".join(f"{key} ({self.questions[key][:80]})" for key in examples)
+        raise SwmError(
+            f"{len(found) or 'No'} markets match {text[:80]!r}. Give an id, or words from one "
+            f"question. For example: {some}.",
+            field="market",
+        )
+
+    def find_moved(self, market: str | int, day: date) -> str:
+        """A market may close with its move, so it need only have been open on the day before."""
+        return self.find(market, max(day, date(1970, 1, 2)) - timedelta(days=1))
+
+    def _at_address(self, address: str) -> list[str]:
+        try:
+            entries = [page := Watched.of(address)]
+        except SwmError:  # This is no market's page, or the user is still typing it.
+            return []
+        if page.kind == "kalshi":  # Its address ends in the id of the market or of its event.
+            entries.append(Watched("id", re.split("[/=]", page.name)[-1].upper()))
+        known = filter(None, markets_of(self.corpus, entries).values())
+        return [market.market_id for market in next(known, [])]
 
     def transition(
         self, market_id: str, day: date | None = None, cutoff: Cutoff = "target"
@@ -170,8 +207,17 @@ class Markets:
         days = select_days(self.corpus, market, latest, Counter())
         if days and (history := current_history(self.corpus, market)):
             days = [days[0]._replace(history=history, t=history[-1].t + DAY)]
+        days += self._every_move(market, every)
         days += select_days(self.corpus, market, every, Counter())
         return {day_of(day.t): day for day in days}
+
+    def _every_move(self, market: Market, every: BuildSettings) -> Iterator[SelectedDay]:
+        """Yields each close but the first, with the history that it has and any gaps filled."""
+        lenient = every.model_copy(update={"window": 1, "fill_days": _ANY_GAP})
+        closes = daily_closes(known_prices(self.corpus, market).items(), _ANY_GAP)
+        for day in select_days(self.corpus, market, lenient, Counter()):
+            end = bisect_left(closes, day.history[-1]) + 1
+            yield day._replace(history=closes[max(end - every.window, 0) : end])
 
 
 @contextmanager
@@ -190,18 +236,36 @@ def open_markets(
 def named_states(corpus: Corpus, markets: Sequence[str | int], day: date | None) -> list[State]:
     """Each market is an id, or words from its question. A state ends on `day`, or at its latest."""
     found = Markets(corpus)
-    return [found.state(found.find(text), day) for text in markets]
+    return [found.state(found.find(text, day), day) for text in markets]
 
 
 def read_markets(corpus: Location, search: str = "") -> "pd.DataFrame":
     """Lists a corpus's markets, or only those whose question has all the words of `search`."""
     with open_corpus(corpus) as opened:
         markets = Markets(opened)
-        rows = [asdict(markets.by_id[market_id]) for market_id in markets.search(str(search))]
+        found = markets.matching(str(search))
+        ids = [
+            key for key in sorted(found, key=found.__getitem__) if found[key] < Likeness.SOME_WORDS
+        ]
+        rows = [asdict(markets.by_id[market_id]) for market_id in ids]
     for row in rows:
         times = "closed_at", "scheduled_end", "settled_at"
         row |= {key: row[key] and timestamp(row[key]) for key in times}
     return as_frame(rows, [field.name for field in fields(Market)])
+
+
+def read_prices(corpus: Location, market: str | int) -> "pd.Series":
+    """Returns all of a market's traded prices, indexed by their times in UTC, oldest first.
+
+    `market` is an id, or words from one market's question. Placeholders and payouts are left out.
+    """
+    import pandas as pd
+
+    with open_corpus(corpus) as opened:
+        markets = Markets(opened)
+        prices = known_prices(opened, markets.by_id[markets.find(market)])
+    times = pd.DatetimeIndex(list(map(timestamp, prices)), tz="UTC", name="time")
+    return pd.Series(list(prices.values()), times, float, "price")
 
 
 def read_state(corpus: Location, market: str | int, day: date | str | None = None) -> State:

@@ -18,7 +18,6 @@ from swm_jax.analyst.scenarios import NewsPlan, typed
 from swm_jax.analyst.social_world_model import SocialWorldModel
 from swm_jax.corpus.invented_world import INVENTED, what_if_headlines
 from swm_jax.corpus.lookup import Markets
-from swm_jax.corpus.search import having_most
 from swm_jax.corpus.selection import UNSEARCHED
 from swm_jax.corpus.store import Corpus, corpus_in_memory, open_corpus
 from swm_jax.interfaces import bodies
@@ -86,11 +85,8 @@ class Answers:
         )
 
     def search(self, text: str, offset: int = 0) -> bodies.Found:
-        """Open markets come first."""
         markets = self._markets
-        by_id = [text.strip()] if text.strip() in markets.questions else []
-        found = by_id or having_most(text, markets.questions)
-        found.sort(key=lambda key: key not in markets.latest.markets)
+        found = markets.search(text)
         return bodies.Found(len(found), _matches(markets, found[offset:][: bodies.MAX_FOUND]))
 
     def across(self, body: bodies.AcrossBody, advance: Advance = no_progress) -> bodies.AcrossReply:

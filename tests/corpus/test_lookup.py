@@ -4,11 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from swm_jax import read_markets, read_state
+from swm_jax import SocialWorldModel, SwmError, read_markets, read_prices, read_state
 from swm_jax.corpus.lookup import open_markets
 from swm_jax.corpus.store import open_corpus
 from tests.chat_server import weigher
-from tests.corpora import daily, fill, town
+from tests.corpora import Fan, daily, fill, news, town
 from tests.helpers import DAY, T0
 
 EVENING = T0 + 3 * DAY + 20 * 3600
@@ -39,6 +39,34 @@ def test_a_state_has_a_dated_price_from_its_own_day_on(corpus):
     with open_corpus(corpus) as opened:
         opened.add_prices("m1", {T0 + 2 * DAY: 0.9}, known_at={T0 + 2 * DAY: T0 + 3 * DAY - 1})
     assert [read_state(corpus, "m1", f"2026-01-0{day}").last.p for day in (2, 3)] == [0.2, 0.9]
+
+
+def test_all_of_a_markets_traded_prices(corpus):
+    traded = [0.1 + i / 200 for i in range(40)]
+    prices = read_prices(fill(corpus, daily([*traded, 1])), "bridge")
+    assert prices.tolist() == traded
+    assert str(prices.index[0]) == "2026-01-01 00:00:00+00:00"
+
+
+def test_any_day_with_an_earlier_price_is_explained(corpus):
+    items = [news("Ashholt bridge passes", T0 + DAY / 2), news("Ashholt fails", T0 + 42.5 * DAY)]
+    fill(corpus, daily([0.2, 0.4, 0.35, *[None] * 40, 0.15]), items)
+    swm = SocialWorldModel.load(Fan())
+    young, late = (swm.explain_corpus(corpus, "bridge", x) for x in ("2026-01-02", "2026-02-13"))
+    assert (young.move, late.move) == pytest.approx((0.2, -0.2))
+    assert [x.news[0].title for x in (young, late)] == [x.title for x in items]
+    assert [any("from before 2026-01-28" in note for note in x.notes) for x in (young, late)] == [
+        False,
+        True,
+    ]
+    with open_markets((), corpus) as markets:
+        assert [x.p for x in markets.transition("m1", young.day.replace(day=3)).history] == [
+            0.2,
+            0.4,
+        ]
+    for day in ("2026-01-01", "2026-01-10"):
+        with pytest.raises(SwmError, match="Near it: 2026-01-02"):
+            swm.explain_corpus(corpus, "m1", day)
 
 
 def test_a_settlement_is_listed_as_a_time(corpus):

@@ -81,7 +81,7 @@ def explain(
     from swm_jax.method.candidates import NewsPolicy
 
     with open_markets(records or (), corpus) as markets:
-        found = markets.find(market)
+        found = markets.find_moved(market, day)
         markets.transition(found, day)  # This refuses a wrong day before the models load.
         swm = flags.load()
         policy = swm.own_policy(NewsPolicy(news_cutoff, max_news))

@@ -16,6 +16,7 @@ from swm_jax.interfaces.cli import (
     forecasting,
     importing,
     labelling,
+    listing,
     planning,
     scoring,
     serving,
@@ -72,6 +73,7 @@ def _add(command: Callable[..., None], summary: str, overrides: bool = False) ->
 
 _add(simulating.simulate, "Ask what a headline would do to one market, or to all.")
 _add(briefing.brief, "Say what moved, why, and what may move next.")
+_add(listing.markets, "List open markets, with their ids and prices.")
 _add(forecasting.explain, "Rank the news behind a past move.")
 _add(forecasting.forecast, "Forecast the next price of each record in a file.")
 _add(serving.serve, "Serve the what-if page and its JSON API.")
