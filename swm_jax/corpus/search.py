@@ -38,11 +38,13 @@ def has_as_typed(question: str, text: str) -> bool:
 
 
 def is_about(question: str, text: str) -> bool:
-    """Says whether the text has one of the question's names, or two of its other keywords."""
+    """Says whether the text has two of the question's keywords. One name is too little."""
     own = set(_stems(text))
     shared = [word for word in keywords(question) if own.issuperset(_stems(word))]
-    has_name = any(word[0].isupper() for word in shared)
-    return has_name or len(shared) > 1 or len(set(pairs(question)) & set(pairs(text))) > 1
+    return (
+        len(shared) >= min(2, len(keywords(question)))
+        or len(set(pairs(question)) & set(pairs(text))) > 1
+    )
 
 
 def _likeness(text: str, question: str) -> Likeness | None:

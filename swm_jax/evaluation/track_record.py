@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from swm_jax.corpus.closes import NEAR, close_day
+from swm_jax.corpus.closes import LAST_SILENCE, NEAR, close_day
 from swm_jax.corpus.store import Corpus
 from swm_jax.evaluation import uncertainty
 from swm_jax.evaluation.intervals import MIN_EVENTS, Estimate, as_json, figures
@@ -56,6 +56,9 @@ def track_record(
 ) -> TrackRecord:
     """Scores the rows that `read_ledger` gives, by what the corpus knew at `now`."""
     rows = _as_it_turned_out(rows, outcomes_of(rows, corpus, now, interrupt))
+    # A market's prices may simply stop. Once the others' have gone on, its outcome will not come.
+    is_overdue = rows["t"] + LAST_SILENCE < min(now, corpus.latest_price() if corpus else 0)
+    rows = rows.assign(is_lost=rows["is_lost"] | (is_overdue & rows["true_delta"].isna()))
     rows = rows.assign(kind=_kinds(rows), horizon=rows["days"].fillna(1).astype(int))
     names = ["kind", *FORECASTER, "horizon"]
     keys = rows[[*names, "market_id"]].fillna({"level": 0})

@@ -56,6 +56,37 @@ def test_an_unexplained_move_shows_its_nearest_news(corpus):
     assert not by_id(result)["x0"].news
 
 
+def test_a_story_that_shares_only_one_name_is_not_offered(corpus):
+    items = [news("A new video from the Supreme Cats", TODAY - 60)]
+    fill(corpus, daily([0.3] * 19 + [0.6]), items, "Will Orlo be out as Supreme Leader?")
+    (market,) = brief(corpus, models=Fan(), now=MORNING).markets
+    assert (market.status, market.news) == ("no news", [])
+
+
+def test_a_market_links_to_the_day_of_its_move(corpus):
+    page = brief(eventful_town(corpus), models=Fan(), now=MORNING).to_html(whole=False)
+    assert '<h4><a href="#market_id=Ben&amp;day=2026-01-20">' in page
+    assert page.index('id="record"') < page.index("market_id=")
+
+
+def test_a_list_of_ids_is_a_watchlist(corpus):
+    result = brief(eventful_town(corpus), ["bridge", "Ben", 7], Fan(), now=MORNING)
+    assert (set(by_id(result)), result.absent[0].market_id) == ({"may", "june", "Ben"}, "7")
+    with pytest.raises(SwmError, match="watchlist: Give a file, or a list"):
+        brief(corpus, [], Fan(), now=MORNING)
+
+
+def test_the_track_record_says_what_it_left_out_or_could_not_read(corpus, ledger):
+    other = Fan()
+    other.about = About("other")
+    brief(fill(corpus, daily([0.4] * 20)), models=other, now="2026-01-18", ledger=ledger)
+    assert "2 rows by other models" in brief(corpus, None, Fan(), ledger=ledger).verdict
+    ledger.write_text(ledger.read_text().replace("\n", "\nbroken\n", 1))
+    with open_corpus(corpus) as opened:
+        record = Morning(opened, None, MORNING).record(SocialWorldModel(Fan()), ledger)
+    assert "cannot be read. ledger.jsonl, line 2" in record["verdict"]
+
+
 def test_a_watchlist_says_what_it_could_not_brief(corpus, tmp_path):
     with open_corpus(eventful_town(corpus)) as opened:
         opened.add_prices("x1", {TODAY: 1})

@@ -144,6 +144,14 @@ def test_a_row_is_settled_at_a_price_or_at_a_stated_payout(corpus, ledger, last,
     assert (record["all"]["mae"], record["never_priced"]) == (pytest.approx(error), error is None)
 
 
+def test_a_row_stops_waiting_once_only_other_markets_go_on(corpus, ledger):
+    fill(corpus, daily([0.3]))
+    write_lines(ledger, row())
+    for days, lost in ((3, 0), (9, 1)):
+        fill(corpus, daily([0.3] * days), market="other")
+        assert evaluate(ledger, corpus=corpus)["never_priced"] == lost
+
+
 def test_a_row_issued_after_the_close_is_late(corpus, ledger):
     fill(corpus, daily([0.3]), payout=1, settled_at=T0 + 30)
     (part,) = evaluate(write_lines(ledger, row()), corpus=corpus)["parts"]

@@ -1,66 +1,32 @@
-"""Finds each market's latest move, and asks the models what lay behind it and what may come."""
+"""Asks the models what lay behind each market's move, and what may come."""
 
 import copy
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
-from typing import NamedTuple
 
 import numpy as np
 
 from swm_jax.analyst.agreement import forecast_together
-from swm_jax.analyst.brief.markets import Ahead, MarketBrief, Status, Story
+from swm_jax.analyst.brief.markets import Ahead, DayMove, MarketBrief, Status, Story
+from swm_jax.analyst.brief.moves import Move
 from swm_jax.analyst.explanations import MIN_MOVE, Explanation, explain
 from swm_jax.corpus.build import BuildSettings
-from swm_jax.corpus.closes import Z_FEWEST, Close, daily_closes, z_scores
-from swm_jax.corpus.current import latest_traded
 from swm_jax.corpus.ranking import NewsIndex
 from swm_jax.corpus.search import is_about
-from swm_jax.corpus.selection import LATEST_FILL_DAYS, WEEK, news_window, unsearched_at
+from swm_jax.corpus.selection import WEEK, news_window, unsearched_at
 from swm_jax.corpus.snapshot import Snapshot
 from swm_jax.inference.predictions import Prediction, method_name, prediction_row
 from swm_jax.inference.predictor import DEFAULT_POLICY, Predictor
 from swm_jax.method.forecast import Forecast, WeighedItem
 from swm_jax.method.protocols import About
-from swm_jax.method.sampling import JUMP_Z
 from swm_jax.method.types import NewsItem, Price, Query, State, Target, Transition
 from swm_jax.support.errors import SwmError
 from swm_jax.support.http import web_address
 from swm_jax.support.progress import Advance
 from swm_jax.support.times import DAY, day_of
 
-NEW = 2 * DAY  # An older move is no longer this morning's, however large it was.
-LARGE_MOVE = 0.03  # A move is large if it is a jump, and at least this big.
 STORIES, LEAST_WEIGHT = 3, 0.1  # Only this many headlines are shown. A lighter one is not likely.
-
-
-class Move(NamedTuple):
-    """An open market, and its latest change."""
-
-    state: State
-    latest: Price
-    change: float | None
-    days: int  # The change is over this many days, as some days may have no price.
-    unusual: float | None  # A young market has none.
-    is_large: bool
-    is_large_since: bool
-
-    @classmethod
-    def of(cls, snapshot: Snapshot, state: State) -> "Move":
-        market = snapshot.markets[state.market_id]
-        closes = daily_closes(snapshot.prices(market).items(), LATEST_FILL_DAYS)
-        last, real = closes[-1], [close for close in closes if not close.filled]
-        t, p = latest_traded(snapshot.corpus, market, snapshot.now) or (last.t, last.p)
-        since = Close(last.day + 1, t, p)
-        z = z_scores([*closes, since])[-2:].tolist() if len(closes) > Z_FEWEST + 1 else [None] * 2
-        change = round(last.p - closes[-2].p, 9) if state.history[1:] else None
-        is_new = snapshot.now - last.t < NEW
-        large = [
-            is_new and round(abs(size or 0), 9) >= LARGE_MOVE and (score is None or score > JUMP_Z)
-            for size, score in zip((change, since.p - last.p), z, strict=True)
-        ]
-        days, unusual = last.day - real[-2:][0].day, None if change is None else z[0]
-        return cls(state, Price(t=t, p=since.p), change, days, unusual, *large)
 
 
 class _NoCause:
@@ -126,6 +92,17 @@ class Briefer:
                 )
             briefs.append(brief)
         return briefs
+
+    def judged(self, moves: Sequence[Move], advance: Advance) -> dict[Move, DayMove]:
+        """Explains the moves of earlier days, and calls `advance` once for each."""
+        readable = [move for move in moves if not self.refusal(move)]
+        found = dict(zip(readable, self._explanations(readable, advance), strict=True))
+        advance(len(moves) - len(readable))
+        told = {move: _looking_back(move, *found.get(move, (None, None))) for move in moves}
+        return {
+            move: DayMove(move.day, x.price, x.change or 0, x.status, x.news)
+            for move, x in told.items()
+        }
 
     def rows(self, moves: Sequence[Move], is_replay: bool, written_at: float) -> list[Prediction]:
         """Returns the forecasts as a ledger's rows.
@@ -219,11 +196,12 @@ def _looking_back(move: Move, past: Transition | None, why: Explanation | None) 
     )
     stories = []
     if past and why:
-        # The candidates include items that share one common word, which are no news of it.
+        # The candidates include items that share one word or name, which are no news of it.
         near = [
             x
             for x in why.news
-            if x.weight >= LEAST_WEIGHT or is_about(past.question, past.news[x.news_idx].article)
+            if max(x.weight, x.prior or 0) >= LEAST_WEIGHT
+            or is_about(past.question, past.news[x.news_idx].article)
         ]
         status = "explained" if why.explained else "unexplained" if near else "no news"
         if status == "unexplained" and move.is_large:

@@ -35,6 +35,23 @@ class Ahead:
 
 
 @dataclass(frozen=True)
+class DayMove:
+    day: date
+    price: float
+    change: float
+    status: Status
+    news: list[Story]
+
+
+@dataclass(frozen=True)
+class Period:
+    first_day: date  # The day of `before_price`, which differs if the day asked for had no close.
+    before_price: float
+    change: float  # The net change, up to the latest price.
+    large_days: tuple[DayMove, ...] = ()
+
+
+@dataclass(frozen=True)
 class MarketBrief:
     market_id: str
     event_id: str
@@ -50,6 +67,7 @@ class MarketBrief:
     large_since: bool  # Whether the move from the close to the latest price is large.
     status: Status
     news: list[Story]  # The likely causes of the change, or else the nearest items.
+    period: Period | None = None  # A brief has this if it starts from an earlier day.
     # The fields below look ahead. They are None if the model gave no readable answer.
     lower: float | None = None
     upper: float | None = None

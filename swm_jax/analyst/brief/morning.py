@@ -4,28 +4,38 @@ import copy
 import logging
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
+from dataclasses import replace
 from datetime import date
+from os import PathLike
 from typing import Any
 
-from swm_jax.analyst.brief.briefer import Briefer, Move
+from swm_jax.analyst.brief.briefer import Briefer
+from swm_jax.analyst.brief.episodes import Episode, moves_together
+from swm_jax.analyst.brief.holdings import valued
+from swm_jax.analyst.brief.markets import DayMove, MarketBrief
+from swm_jax.analyst.brief.moves import Move, period_of
 from swm_jax.analyst.brief.result import Absent, Brief
+from swm_jax.analyst.positions import read_positions
 from swm_jax.analyst.social_world_model import SocialWorldModel
+from swm_jax.corpus.closes import NEAR
+from swm_jax.corpus.lookup import Markets
 from swm_jax.corpus.selection import UNSEARCHED
 from swm_jax.corpus.snapshot import Snapshot
 from swm_jax.corpus.sources import gdelt
 from swm_jax.corpus.store import Corpus, Market, open_corpus
-from swm_jax.corpus.watchlist import markets_of, read_watchlist
+from swm_jax.corpus.watchlist import Watched, markets_of, read_watchlist
 from swm_jax.evaluation.track_record import TrackRecord, track_record
 from swm_jax.inference import caveats
 from swm_jax.inference.ledger import append, check_ledger, read_ledger
 from swm_jax.inference.predictions import PRIOR_METHOD, Prediction
 from swm_jax.method.mixture import DEFAULT_LEVEL, check_reading
-from swm_jax.support.errors import Location, SwmError
-from swm_jax.support.fields import checked_now
+from swm_jax.support.errors import Location, SwmError, located
+from swm_jax.support.fields import checked_day, checked_now
+from swm_jax.support.files import as_path
 from swm_jax.support.progress import Advance, no_progress, progress
-from swm_jax.support.times import DAY, HOUR, day_of, iso_time
+from swm_jax.support.times import DAY, HOUR, day_of, iso_time, midnight
 
 log = logging.getLogger(__name__)
 
@@ -35,24 +45,30 @@ STALE = DAY + 6 * HOUR  # Data that is older than this has missed an update.
 
 def brief(
     corpus: Location | Corpus,
-    watchlist: Location | None = None,
+    watchlist: Location | Iterable[str | int] | None = None,
     models: Any = None,
     *,
     now: date | str | float | None = None,
     ledger: Location | None = None,
     level: float = DEFAULT_LEVEL,
     top: int | None = None,
+    since: date | str | None = None,
+    positions: Any = None,
 ) -> Brief:
     """Reports on the markets of a watchlist, or else on all of the corpus's open markets.
 
     `models` is a `SocialWorldModel`, or whatever its `load` takes first. `now` replays a past
     moment, and sees nothing later. The forecasts are added to the `ledger`, whose track record the
     brief then shows. `top` keeps only so many markets, those whose moves are the most unusual.
+
+    `watchlist` is a file, or a list of what its lines would hold. `since` adds each market's net
+    move and large days after that day's close. `positions` is a file or a DataFrame of what you
+    hold, and adds what the moves made or lost.
     """
     if ledger:
         check_ledger(ledger)
     with nullcontext(corpus) if isinstance(corpus, Corpus) else open_corpus(corpus) as opened:
-        morning = Morning(opened, watchlist, now, top)
+        morning = Morning(opened, watchlist, now, top, since, positions)
         swm = models if isinstance(models, SocialWorldModel) else SocialWorldModel.load(models)
         result = morning.brief(swm, level, ledger)
     if morning.unlogged:
@@ -64,9 +80,17 @@ class Morning:
     """Finds the markets and their moves, which needs no model, and then makes the brief."""
 
     def __init__(
-        self, corpus: Corpus, watchlist: Location | None, now: Any, top: int | None = None
+        self,
+        corpus: Corpus,
+        watchlist: Location | Iterable[str | int] | None,
+        now: Any,
+        top: int | None = None,
+        since: date | str | None = None,
+        positions: Any = None,
     ) -> None:
-        present, entries = time.time(), read_watchlist(watchlist) if watchlist else []
+        present, entries = time.time(), _entries(watchlist)
+        held = [] if positions is None else read_positions(positions, Markets(corpus))
+        self._held = {position.market_id for position in held}
         self._corpus, self._entries, self._notes = corpus, entries, list[str]()
         self.unlogged: SwmError | None = None  # Why the forecasts did not reach the ledger.
         self._is_replay, moment = now is not None, int(present) if now is None else checked_now(now)
@@ -81,7 +105,19 @@ class Morning:
                 "it up to date."
             )
         self._snapshot = Snapshot(corpus, moment, moment - MAX_AGE)
-        moves, self._absent = self._moves(watchlist)
+        self._since = None if since is None else _first_day(since, day_of(moment))
+        moves, self._absent = self._moves(
+            watchlist if isinstance(watchlist, str | PathLike) else None
+        )
+        # With no first day, gains count from the close before the newest.
+        newest = max((move.state.last.t for move in moves), default=midnight(day_of(moment)))
+        self._start = midnight(self._since) + DAY - 1 if self._since else newest - DAY + NEAR
+        self._positions = valued(self._snapshot, held, self._start)
+        self._periods = {
+            x.state.market_id: period_of(self._snapshot, x, self._start)
+            for x in moves
+            if self._since
+        }
         moves.sort(
             key=lambda x: (
                 not x.is_large,
@@ -90,9 +126,18 @@ class Morning:
                 -abs(x.change or 0),
             )
         )
-        if top and moves[top:]:
-            self._notes.append(f"Of {len(moves):,} open markets, these {top} moved most unusually.")
-        self._moves_shown = moves[:top]
+        if self._since:
+            moves.sort(key=lambda x: -abs(self._periods[x.state.market_id].change))
+        also = [x for x in moves[top:] if x.state.market_id in self._held] if top else []
+        self.moves = moves[:top] + also
+        if top and len(self.moves) < len(moves):
+            how = "furthest" if self._since else "most unusually"
+            self._notes.append(
+                f"Of {len(moves):,} open markets, this has the {top} that moved {how}, and all of "
+                "yours."
+                if also
+                else f"Of {len(moves):,} open markets, these {top} moved {how}."
+            )
 
     def brief(
         self,
@@ -107,7 +152,7 @@ class Morning:
         `interrupt` is called now and then, and may raise an error to stop the work.
         """
         check_reading("mean", level)
-        corpus, moves, now = self._corpus, self._moves_shown, self._snapshot.now
+        corpus, moves, now = self._corpus, self.moves, self._snapshot.now
         swm = copy.copy(swm)
         swm.quiet, swm.fits = True, swm.fits.before(day_of(now)) if self._is_replay else swm.fits
         notes = list(swm.fits.notes)
@@ -117,13 +162,27 @@ class Morning:
         refused = {move: why for move in moves if (why := briefer.refusal(move))}
         moves = [move for move in moves if move not in refused]
         absent = [Absent(x.state.market_id, x.state.question, why) for x, why in refused.items()]
-        with progress("Briefing", 2 * len(moves)) as advance:
+        together = moves_together(self._snapshot, moves, self._start) if self._since else []
+        listed = {move.state.market_id for move in moves}
+        past = [
+            x
+            for some in together
+            for x in some
+            if x is some[0] or (x.is_large and x.state.market_id in listed)
+        ]
+        with progress("Briefing", 2 * len(moves) + len(past)) as advance:
 
             def step(amount: float = 1, status: str = "") -> None:
                 interrupt(amount)
                 advance(amount)
 
             markets = briefer.briefs(moves, step)
+            judged = briefer.judged(past, step) if past else {}
+        # Only the result is put in the holder's order, which the ledger's rows must not give away.
+        places = dict.fromkeys(
+            [*(x.market_id for x in self._positions), *(x.market_id for x in markets)]
+        )
+        by_id = {market.market_id: self._with_period(market, judged) for market in markets}
         if ledger:
             rows = briefer.rows(moves, self._is_replay, int(time.time()))
             self.unlogged = None if dry_run else _log(ledger, rows)
@@ -148,12 +207,15 @@ class Morning:
             prices_at=prices_at,
             news_at=news_at,
             warnings=[*self._notes, *lost, *self._ages(news_at), *faults],
-            markets=markets,
+            markets=[by_id[market_id] for market_id in places if market_id in by_id],
             absent=self._absent + absent,
             record=self.record(swm, ledger, interrupt) if ledger else None,
             notes=list(
                 dict.fromkeys(notes + [gdelt.CREDIT] * (gdelt.NAME in corpus.fetches(math.inf)))
             ),
+            since=self._since,
+            episodes=[Episode.of(some, judged) for some in together] if self._since else None,
+            positions=self._positions or None,
         )
 
     def record(
@@ -164,15 +226,30 @@ class Morning:
         The earlier versions' parts come last, and count towards no total and no verdict.
         """
         now, own = self._snapshot.now, swm.origin(PRIOR_METHOD, "target", None)
-        rows = read_ledger(ledger, interrupt)
+        try:
+            rows = read_ledger(ledger, interrupt)
+        except SwmError as error:
+            if not error.file:
+                raise
+            # A served page names the file, but not where it lies.
+            error.file = as_path(ledger).name
+            return TrackRecord(parts=[], verdict=f"The track record cannot be read. {error}")
         is_known, is_own = rows["issued_at"] <= now, rows["model_id"] == own.model_id
         earlier = rows[is_known & ~is_own & (rows["model"] == own.model)]
+        others = int((is_known & ~is_own).sum()) - len(earlier)
         rows = rows if (is_known & is_own).all() else rows[is_known & is_own]
         record = track_record(rows, self._corpus, now, interrupt)
+        record["other_models"] = others
         if len(earlier):
             parts = track_record(earlier, self._corpus, now, interrupt)["parts"]
             record["parts"] += [part | {"earlier": True} for part in parts]
         return record
+
+    def _with_period(self, market: MarketBrief, judged: dict[Move, DayMove]) -> MarketBrief:
+        if not (period := self._periods.get(market.market_id)):
+            return market
+        own = (x for x in judged if x.is_large and x.state.market_id == market.market_id)
+        return replace(market, period=replace(period, large_days=tuple(judged[x] for x in own)))
 
     def _moves(self, watchlist: Location | None) -> tuple[list[Move], list[Absent]]:
         snapshot, absent = self._snapshot, []
@@ -183,7 +260,12 @@ class Morning:
         else:
             markets = list(snapshot.markets.values())
         named = {some[0] for some in found.values() if len(some) == 1}
-        named |= {x for x in markets if snapshot.since <= (x.closed_at or 0) <= snapshot.now}
+        held = (
+            [x for x in self._corpus.markets() if x.market_id in self._held] if self._held else []
+        )
+        markets, named = list(dict.fromkeys(markets + held)), named | set(held)
+        lately = min(snapshot.since, midnight(self._since) if self._since else math.inf)
+        named |= {x for x in markets if lately <= (x.closed_at or 0) <= snapshot.now}
         for entry, some in found.items():
             if some and not any(x in named or x.market_id in snapshot.markets for x in some):
                 absent.append(Absent(entry.name, entry.label, "None of its markets is open."))
@@ -220,7 +302,7 @@ class Morning:
         return f"It has no recent daily close. Its last price is from {day_of(t)}."
 
     def _ages(self, news_at: float | None) -> Iterator[str]:
-        now, moves = self._snapshot.now, self._moves_shown
+        now, moves = self._snapshot.now, self.moves
         times = ((x.state.market_id, int(x.latest.t)) for x in moves if now - x.latest.t > STALE)
         if old := [t for key, t in times if now - self._corpus.known_times(key).get(t, t) > STALE]:
             yield f"{len(old)} of the {len(moves)} prices are old, back to {day_of(min(old))}."
@@ -235,6 +317,25 @@ class Morning:
         for source in [*labels, gdelt.NAME] if labels else faults:
             if fault := faults.get(source):
                 yield f"The last update from {labels.get(source, source)} failed. {fault}"
+
+
+def _entries(watchlist: Location | Iterable[str | int] | None) -> list[Watched]:
+    if watchlist is None or isinstance(watchlist, str | PathLike):
+        return read_watchlist(watchlist) if watchlist else []
+    with located(field="watchlist"):
+        if not (isinstance(watchlist, Iterable) and (names := [str(x).strip() for x in watchlist])):
+            raise SwmError("Give a file, or a list of the ids of markets or events.")
+        return [Watched.of(name) for name in dict.fromkeys(names)]
+
+
+def _first_day(since: date | str, today: date) -> date:
+    try:
+        day = checked_day(since)
+    except SwmError as error:
+        raise SwmError(error.message, field="since") from None
+    if day >= today:
+        raise SwmError(f"Give a day before the brief's own, which is {today}.", field="since")
+    return day
 
 
 def _log(ledger: Location, rows: list[Prediction]) -> SwmError | None:

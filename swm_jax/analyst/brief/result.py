@@ -2,13 +2,16 @@
 
 from collections import Counter
 from dataclasses import asdict, dataclass
+from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import jinja2
 import numpy as np
 
-from swm_jax.analyst.brief.markets import MarketBrief
+from swm_jax.analyst.brief.episodes import Episode
+from swm_jax.analyst.brief.holdings import PositionBrief, positions_table, total
+from swm_jax.analyst.brief.markets import Ahead, DayMove, MarketBrief
 from swm_jax.evaluation.intervals import Estimate
 from swm_jax.evaluation.track_record import KINDS
 from swm_jax.support.errors import Location, SwmError
@@ -24,7 +27,8 @@ if TYPE_CHECKING:
 STYLES = Path(__file__).with_name("brief.css")  # The served page shares these.
 MOST_LIKELY = 5  # The ranking of what may move shows this many markets.
 CAVEAT = (
-    "A likely headline is a model's association, not proof of a cause. Models also miss causes, so "
+    "A headline's weight is the chance that a model gives it of being the cause, and is no proof. "
+    "Models also miss causes, so "
     "read the news yourself before you trust that a move is unexplained."
 )
 VERDICTS = {
@@ -40,7 +44,7 @@ LARGE = {
     "no news": "Large moves with no news to go by",
     "unknown": "Large moves that the models could not judge",
 }
-SINCE, OTHERS = "Large moves since the last close", "Other markets"
+HELD, SINCE, OTHERS = "Your markets", "Large moves since the last close", "Other markets"
 _COLUMNS = ("market_id", "event_id", "question", "price", "latest_price", "change", "unusual")
 _MORE_COLUMNS = ("large", "status", "lower", "upper", "may_move")
 _OUTPUTS = {
@@ -64,20 +68,74 @@ class Brief:
     prices_at: float | None  # The time of the newest price, and below, of the newest news.
     news_at: float | None
     warnings: list[str]  # These say which data is old, and which sources failed.
-    markets: list[MarketBrief]  # The large moves come first, and then the more unusual ones.
+    markets: list[MarketBrief]  # Held markets come first, and then the larger moves.
     absent: list[Absent]
     record: dict[str, Any] | None
     notes: list[str]
+    since: date | None = None  # The moves after this day's close make up the episodes.
+    episodes: list[Episode] | None = None
+    positions: list[PositionBrief] | None = None
+
+    @property
+    def gain(self) -> float | None:
+        """What the moves made on all positions whose gain is known, in dollars."""
+        return total(self.positions or [], "gain")
+
+    @property
+    def held(self) -> set[str]:
+        return {position.market_id for position in self.positions or ()}
+
+    @property
+    def stories(self) -> dict[str, list[Episode]]:
+        """Puts the episodes under headings, with those that moved a held market first."""
+        episodes, held = self.episodes or [], self.held
+        own = [x for x in episodes if any(mover.market_id in held for mover in x.movers)]
+        others = [x for x in episodes if x not in own]
+        found = {
+            "Large days of your markets": own,
+            "Other large days" if own else "Large days": others,
+        }
+        return {title: some for title, some in found.items() if some}
+
+    @property
+    def tables(self) -> list[Table]:
+        """Returns the tables that lead the brief, of any positions and of any net moves."""
+        tables, span = [], f"since {self.since}" if self.since else "on the last day"
+        if self.positions:
+            tables.append(positions_table(self.positions, f"Your positions {span}"))
+        rows = [
+            {"Market": x.question, "From": x.period.before_price, "To": x.latest_price}
+            | {"Change": x.period.change, "Large days": len(x.period.large_days)}
+            | {"In a week": x.week and span_of(x.week)}
+            for x in self.markets
+            if x.period
+        ]
+        notes = [
+            f"{x.question} It counts from {x.period.first_day}."
+            for x in self.markets
+            if x.period and x.period.first_day != self.since
+        ]
+        if rows:
+            title = f"Net moves {span}, with {100 * self.level:g}% ranges"
+            notes += self.due_note
+            tables.append(Table(title, rows, notes, {"Change": "+z.3f"}))
+        return tables
+
+    @property
+    def due_note(self) -> list[str]:
+        is_due = any(x.week and x.week.due for x in self.markets)
+        return ["A range with a * is of a market that is due to resolve first."] * is_due
 
     @property
     def sections(self) -> dict[str, list[MarketBrief]]:
         """Puts each market under one heading. A heading with no market is left out."""
-        sections: dict[str, list[MarketBrief]] = {x: [] for x in (*LARGE.values(), SINCE, OTHERS)}
+        titles, held = (HELD, *LARGE.values(), SINCE, OTHERS), self.held
+        sections: dict[str, list[MarketBrief]] = {title: [] for title in titles}
         for market in self.markets:
             title = (
                 LARGE[market.status] if market.large else SINCE if market.large_since else OTHERS
             )
-            sections[title].append(market)
+            sections[HELD if market.market_id in held else title].append(market)
         return {title: markets for title, markets in sections.items() if markets}
 
     @property
@@ -107,18 +165,31 @@ class Brief:
     @property
     def verdict(self) -> str:
         if self.record is None:
-            return "There is no track record yet. Give --ledger FILE to start one."
-        return self.record["verdict"]
+            return (
+                "There is no track record yet. `swm brief --ledger FILE` keeps one, which "
+                "`swm serve --ledger FILE` also shows."
+            )
+        others = self.record.get("other_models")
+        left_out = f" It leaves out the ledger's {others:,} rows by other models." if others else ""
+        return self.record["verdict"] + left_out
 
     def as_json(self) -> dict[str, Any]:
         return asdict(self) | {
             "record": self.record,
+            "gain": self.gain,
             "may_move": [x.market_id for x in self.may_move],
         }
 
     def to_frame(self) -> "pd.DataFrame":
-        """Returns a row for each market, with its likeliest headline."""
-        return as_frame(map(_row, self.markets), _COLUMNS, self.notes)
+        """Returns a row for each market, with its likeliest headline and any gain on it."""
+        rows = {market.market_id: _row(market) for market in self.markets}
+        for x in self.positions or ():
+            own = [other for other in self.positions or () if other.market_id == x.market_id]
+            # A held market that has ended has no forecast, but the gains must still add up.
+            row = rows.setdefault(x.market_id, {"market_id": x.market_id, "question": x.question})
+            row |= {key: total(own, key) for key in ("gain", "worth", "gain_on_cost")}
+            row |= {"note": x.note}
+        return as_frame(rows.values(), _COLUMNS, self.notes)
 
     def to_html(self, whole: bool = True) -> str:
         """Unless it is `whole`, this is only the body, in which each market links to its view."""
@@ -137,6 +208,7 @@ class Brief:
                 "verdict_on": verdict_on,
                 "caveat": CAVEAT,
                 "others": OTHERS,
+                "day_of": day_of,
                 "most_likely": MOST_LIKELY,
             },
             brief=self,
@@ -158,7 +230,12 @@ def check_brief(out: Path) -> None:
     check_output(out, _OUTPUTS[out.suffix.lower()])
 
 
-def verdict_on(market: MarketBrief) -> str:
+def span_of(ahead: Ahead) -> str:
+    """Writes a range for a table, which has no room for the day that a market is due."""
+    return f"{ahead.lower:.3f} to {ahead.upper:.3f}{'*' * bool(ahead.due)}"
+
+
+def verdict_on(market: MarketBrief | Episode) -> str:
     """Returns the words that lead into a market's headlines."""
     is_unsure = market.news and market.status != "explained"
     return VERDICTS[market.status] + (" The nearest:" if is_unsure else "")
@@ -179,6 +256,8 @@ def record_table(record: dict[str, Any]) -> Table:
     ]
     kinds = dict.fromkeys(part["kind"] for part in record["parts"])
     notes = ["MASE is the error relative to that of predicting no change, so below 1 is a gain."]
+    if any(part["uncertainty"] for part in record["parts"]):
+        notes.append("The plain band is a simple range, from the price and its recent moves alone.")
     notes += [f"{kind.capitalize()}: {KINDS[kind].lower()}." for kind in kinds]
     if waiting := record["unscored"] - record["never_priced"]:
         notes.append(f"{waiting:,} rows are waiting for their outcome.")
@@ -224,7 +303,16 @@ def _row(market: MarketBrief) -> dict[str, Any]:
     story = market.news[0] if market.news and market.status == "explained" else None
     names = {"headline": "title", "source": "source", "published_at": "published_at", "url": "url"}
     row |= {column: getattr(story, key, None) for column, key in names.items()}
-    return row | {"due": market.week and market.week.due}
+    row["due"] = market.week and market.week.due
+    if period := market.period:
+        days = (f"{x.day} {x.change:+.3f} ({_cause(x)})" for x in period.large_days)
+        row |= {"first_day": period.first_day, "before_price": period.before_price}
+        row |= {"net_change": period.change, "large_days": " | ".join(days)}
+    return row
+
+
+def _cause(move: DayMove) -> str:
+    return move.news[0].title if move.news and move.status == "explained" else move.status
 
 
 def _sketch(market: MarketBrief) -> dict[str, str]:

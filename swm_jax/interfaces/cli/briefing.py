@@ -8,7 +8,14 @@ from typer import Option
 
 from swm_jax.interfaces.cli.data import CorpusFile
 from swm_jax.interfaces.cli.model_flags import ModelFlags, with_model_flags
-from swm_jax.interfaces.cli.options import AsJson, CalibrationFile, Level, Watchlist, print_json
+from swm_jax.interfaces.cli.options import (
+    AsJson,
+    CalibrationFile,
+    Level,
+    Positions,
+    Watchlist,
+    print_json,
+)
 from swm_jax.support.tables import Table
 from swm_jax.support.text import plain
 
@@ -26,6 +33,11 @@ def brief(
         str | None,
         Option(metavar="TIME", help="Replay this past moment. A day alone means its end, in UTC."),
     ] = None,
+    since: Annotated[
+        str | None,
+        Option(metavar="DAY", help="Give the net moves and the large days after this day's close."),
+    ] = None,
+    positions: Positions = None,
     ledger: Annotated[
         Path | None,
         Option(metavar="FILE", help="Add the forecasts to this file, and show its track record."),
@@ -55,7 +67,7 @@ def brief(
     if ledger:
         check_ledger(ledger)
     with open_corpus(corpus, read_only=True) as opened:
-        morning = Morning(opened, watchlist, now, top)
+        morning = Morning(opened, watchlist, now, top, since, positions)
         swm = flags.load(calibration)
         result = morning.brief(swm, level, ledger, dry_run=flags.dry_run)
     try:
@@ -71,10 +83,44 @@ def brief(
 
 
 def _print_brief(result: "Brief") -> None:
-    from swm_jax.analyst.brief.result import CAVEAT, MOST_LIKELY, OTHERS, record_table
+    from swm_jax.analyst.brief.result import CAVEAT, record_table
 
     for line in (result.title, result.freshness, *result.warnings, ""):
         _say(line)
+    for table in result.tables:
+        _show(table)
+    if result.since:
+        _print_episodes(result)
+    else:
+        _print_day(result)
+    for line in ("", *(f"{x.question} {x.why}" for x in result.absent), result.verdict):
+        _say(line)
+    if result.record and result.record["parts"]:
+        _show(record_table(result.record))
+    for note in (*result.notes, CAVEAT):
+        _say(note)
+
+
+def _print_episodes(result: "Brief") -> None:
+    from swm_jax.analyst.brief.result import verdict_on
+
+    for title, episodes in result.stories.items():
+        _say(title)
+        for episode in episodes:
+            _say(f"{episode.day:%a %Y-%m-%d}", 2)
+            for x in episode.movers:
+                _say(f"{x.change:+.3f} to {x.price:.3f}  {x.question}", 4)
+            _say(verdict_on(episode), 4)
+            for story in episode.news[:1]:
+                _print_story(story)
+        print()
+    if not result.episodes:
+        _say("No market had a large day.")
+
+
+def _print_day(result: "Brief") -> None:
+    from swm_jax.analyst.brief.result import MOST_LIKELY, OTHERS
+
     for title, markets in result.sections.items():
         if told := [x for x in markets if title != OTHERS or x.status == "explained"]:
             _say(title)
@@ -92,12 +138,6 @@ def _print_brief(result: "Brief") -> None:
         )
         for story in market.coming[:1]:
             _print_story(story)
-    for line in ("", *(f"{x.question} {x.why}" for x in result.absent), result.verdict):
-        _say(line)
-    if result.record and result.record["parts"]:
-        record_table(result.record).show()
-    for note in (*result.notes, CAVEAT):
-        _say(note)
 
 
 def _print_move(market: "MarketBrief", when: str) -> None:
@@ -114,19 +154,27 @@ def _print_move(market: "MarketBrief", when: str) -> None:
 
 
 def _print_markets(result: "Brief") -> None:
+    from swm_jax.analyst.brief.result import span_of
+
     def row(market: "MarketBrief") -> dict[str, object]:
-        move = {"Price": market.price, "Change": market.change, "Unusual": market.unusual}
+        move = {"Price": market.price, "Change": market.change}
         if any(each.latest_price != each.price for each in result.markets):
             move["Latest"] = market.latest_price
         days = {"Tomorrow": market.tomorrow, "In a week": market.week}
-        ahead = {name: x and x.span for name, x in days.items()}
-        return {"Market": market.question, **move, "Move": market.status, **ahead}
+        ahead = {name: x and span_of(x) for name, x in days.items()}
+        return {"Market": market.question, **move, **ahead}
 
     title = f"All markets, with {100 * result.level:g}% ranges"
-    note = "Unusual is how many deviations the move is above the market's usual one."
     if result.markets:
-        rows = list(map(row, result.markets))
-        Table(title, rows, [note], {"Change": "+z.3f", "Unusual": "z.1f"}).show()
+        _show(Table(title, list(map(row, result.markets)), result.due_note, {"Change": "+z.3f"}))
+
+
+def _show(table: Table) -> None:
+    """Prints the table and its notes within 100 columns."""
+    notes, table.notes = table.notes, ()
+    table.show(wrap_after=34)
+    for note in (*notes, "") if notes else ():
+        _say(note)
 
 
 def _print_story(story: "Story") -> None:
