@@ -37,14 +37,11 @@ def has_as_typed(question: str, text: str) -> bool:
     return all(re.search(rf"(?<!\w){word}(?!\w)", question.casefold()) for word in typed)
 
 
-def is_about(question: str, text: str) -> bool:
-    """Says whether the text has two of the question's keywords. One name is too little."""
-    own = set(_stems(text))
-    shared = [word for word in keywords(question) if own.issuperset(_stems(word))]
-    return (
-        len(shared) >= min(2, len(keywords(question)))
-        or len(set(pairs(question)) & set(pairs(text))) > 1
-    )
+def is_about(question: str, text: str, least: int = 2) -> bool:
+    """Says whether the text has this many of the question's keywords, or all that it has."""
+    own, wanted = set(_stems(text)), keywords(question)
+    shared = [word for word in wanted if own.issuperset(_stems(word))]
+    return len(shared) >= min(least, len(wanted)) or len({*pairs(question)} & {*pairs(text)}) > 1
 
 
 def _likeness(text: str, question: str) -> Likeness | None:

@@ -58,6 +58,7 @@ def test_an_unexplained_move_shows_its_nearest_news(corpus):
 
 def test_a_story_that_shares_only_one_name_is_not_offered(corpus):
     items = [news("A new video from the Supreme Cats", TODAY - 60)]
+    items += [news("Yen slides", TODAY - 90, "The Supreme Court heard a party leader.")]
     fill(corpus, daily([0.3] * 19 + [0.6]), items, "Will Orlo be out as Supreme Leader?")
     (market,) = brief(corpus, models=Fan(), now=MORNING).markets
     assert (market.status, market.news) == ("no news", [])

@@ -201,7 +201,7 @@ def _looking_back(move: Move, past: Transition | None, why: Explanation | None) 
             x
             for x in why.news
             if max(x.weight, x.prior or 0) >= LEAST_WEIGHT
-            or is_about(past.question, past.news[x.news_idx].article)
+            or _is_near(past.question, past.news[x.news_idx])
         ]
         status = "explained" if why.explained else "unexplained" if near else "no news"
         if status == "unexplained" and move.is_large:
@@ -226,6 +226,11 @@ def _looking_back(move: Move, past: Transition | None, why: Explanation | None) 
         status=status,
         news=stories,
     )
+
+
+def _is_near(question: str, item: NewsItem) -> bool:
+    """The analyst sees only the headline, so that must touch on the question too."""
+    return is_about(question, item.article) and is_about(question, item.title or item.article, 1)
 
 
 def _stories(

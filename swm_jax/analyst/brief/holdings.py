@@ -85,7 +85,8 @@ def positions_table(positions: Sequence[PositionBrief], title: str) -> Table:
         for x in positions
     ]
     rows.append({"Position": "Total"} | {name: total(positions, x) for name, x in sums.items()})
-    notes = ["From and To are prices of Yes. A total leaves out any row that shows a dash."]
+    is_partial = any(row[name] is None for row in rows for name in sums)
+    notes = ["From and To are prices of Yes." + " A total leaves out each dash." * is_partial]
     notes += dict.fromkeys(f"{x.question} {x.note}" for x in positions if x.note)
     formats = {"Made, $": "+z,.2f", "Worth, $": ",.2f", "On cost, $": "+z,.2f"}
     return Table(title, rows, notes, formats)

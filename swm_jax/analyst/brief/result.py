@@ -124,7 +124,7 @@ class Brief:
     @property
     def due_note(self) -> list[str]:
         is_due = any(x.week and x.week.due for x in self.markets)
-        return ["A range with a * is of a market that is due to resolve first."] * is_due
+        return ["A * marks a range as due."] * is_due
 
     @property
     def sections(self) -> dict[str, list[MarketBrief]]:

@@ -93,7 +93,7 @@ def _print_brief(result: "Brief") -> None:
         _print_episodes(result)
     else:
         _print_day(result)
-    for line in ("", *(f"{x.question} {x.why}" for x in result.absent), result.verdict):
+    for line in (*(f"{x.question} {x.why}" for x in result.absent), result.verdict):
         _say(line)
     if result.record and result.record["parts"]:
         _show(record_table(result.record))
@@ -138,6 +138,7 @@ def _print_day(result: "Brief") -> None:
         )
         for story in market.coming[:1]:
             _print_story(story)
+    print()
 
 
 def _print_move(market: "MarketBrief", when: str) -> None:
