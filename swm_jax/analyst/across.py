@@ -5,11 +5,14 @@ from contextlib import nullcontext
 from datetime import date
 from functools import cache, partial
 from itertools import chain, islice
+from typing import Any
 
 from swm_jax.analyst.agreement import followers, is_serious
-from swm_jax.analyst.scenarios import Asked, Headline, NewsPlan, Scenario, Timeline
-from swm_jax.corpus.events import Group
-from swm_jax.corpus.lookup import named_states
+from swm_jax.analyst.positions import read_positions
+from swm_jax.analyst.scenarios import SUPPOSED, Asked, NewsPlan, Scenario, Timeline, headlines_in
+from swm_jax.analyst.suppositions import contradicting, read_supposition
+from swm_jax.corpus.events import Event, Group
+from swm_jax.corpus.lookup import Markets, named_states
 from swm_jax.corpus.snapshot import Snapshot
 from swm_jax.corpus.store import Corpus, open_corpus
 from swm_jax.method.types import State
@@ -28,26 +31,72 @@ def choose(
     markets: Sequence[str | int] = (),
     event: str | int | None = None,
     day: date | str | None = None,
+    positions: Any = None,
 ) -> Asked:
-    """Finds the markets that each timeline bears on, unless the user has named them."""
+    """Finds the markets that each timeline bears on, unless the user has named them.
+
+    Those that are held are always among them, if they are open.
+    """
     event, day = None if event is None else str(event).strip(), checked_day(day) if day else None
-    named = [markets] if isinstance(markets, str | int) else list(markets)
+    names = [markets] if isinstance(markets, str | int) else list(markets)
     with nullcontext(corpus) if isinstance(corpus, Corpus) else open_corpus(corpus) as opened:
-        if not named:
-            return _found(Snapshot.on(opened, day), plan, event)
-        states = list(dict.fromkeys(named_states(opened, named, day)))
-        for state in (state for state in states if event not in (None, state.event_id)):
+        snapshot = Snapshot.on(opened, day)
+        held = [] if positions is None else read_positions(positions, Markets(opened))
+        named = named_states(opened, names, day) if names else []
+        for state in (state for state in named if event not in (None, state.event_id)):
             raise SwmError(f"Market {state.market_id} is in event {state.event_id}.", field="event")
-        return about(opened, plan, states, day)
+        found = [[] for _ in plan.timelines] if named else _found(snapshot, plan, event)
+        wanted = [*named, *filter(None, (snapshot.state(x.market_id) for x in held))]
+        asked = _asked(snapshot, plan, list(dict.fromkeys(wanted)), found, day)
+    return asked._replace(named=asked.named if named else (), positions=held)
 
 
-def about(
-    corpus: Corpus, plan: NewsPlan, states: Sequence[State], day: date | None = None
+def about(corpus: Corpus, plan: NewsPlan, state: State) -> Asked:
+    """Asks about one market as it was at some time, beside the others that it is tied to."""
+    now = (latest := Snapshot.on(corpus, None)).state(state.market_id)
+    day = None if now and now.last == state.last else day_of(state.last.t)
+    snapshot = Snapshot.on(corpus, day) if day else latest
+    return _asked(snapshot, plan, [state], [[] for _ in plan.timelines], day)
+
+
+def _asked(
+    snapshot: Snapshot,
+    plan: NewsPlan,
+    wanted: Sequence[State],
+    found: Sequence[Sequence[State]],
+    day: date | None,
 ) -> Asked:
-    """Asks about these markets, each beside the others that it is tied to."""
-    groups = list(dict.fromkeys(groups_of(corpus, states, day)))
-    scenarios = [_scenario(*each, group, states) for each in plan.timelines for group in groups]
-    return Asked(scenarios, dict.fromkeys(groups, plan.length), plan.are_headlines, states)
+    """The `wanted` markets are read under every timeline, and those `found` under their own."""
+    pins = [_pins(snapshot, timeline) for _, timeline in plan.timelines]
+    states = list(dict.fromkeys(chain(wanted, *found, *pins)))
+    groups = dict(zip(states, groups_of(snapshot.corpus, states, day), strict=True))
+    scenarios = [
+        _scenario(*named, group, wanted, own)
+        for named, near, own in zip(plan.timelines, found, pins, strict=True)
+        for group in dict.fromkeys(groups[state] for state in chain(own, wanted, near))
+    ]
+    return Asked(scenarios, dict.fromkeys(groups.values(), plan.length), plan.are_headlines, wanted)
+
+
+def _pins(snapshot: Snapshot, timeline: Timeline) -> dict[State, float]:
+    pins: dict[State, float] = {}
+    for text in timeline.get(SUPPOSED, ()):
+        name, price = read_supposition(str(text))
+        market = (markets := Markets(snapshot.corpus)).find(name)
+        if not (state := snapshot.state(market)):
+            raise SwmError(
+                f"{markets.questions[market]!r} is not open on {day_of(snapshot.now)}. Suppose "
+                "another market, or give another --date.",
+                field="suppose",
+            )
+        if pins.setdefault(state, price) != price:
+            raise _contradiction([(state, pins[state]), (state, price)])
+    return pins
+
+
+def _contradiction(pins: Iterable[tuple[State, float]]) -> SwmError:
+    listed = " and ".join(f"{state.question!r} at {price:g}" for state, price in pins)
+    return SwmError(f"These cannot all hold: {listed}. Leave one out.", field="suppose")
 
 
 def groups_of(corpus: Corpus, states: Sequence[State], day: date | None = None) -> list[Group]:
@@ -67,32 +116,38 @@ def groups_of(corpus: Corpus, states: Sequence[State], day: date | None = None) 
     return [groups(x.event_id, when(x)).get(x.market_id) or Group.alone(x) for x in states]
 
 
-def _found(snapshot: Snapshot, plan: NewsPlan, event: str | None) -> Asked:
+def _found(snapshot: Snapshot, plan: NewsPlan, event: str | None) -> list[list[State]]:
+    """Returns the markets that are nearest to each timeline's headlines."""
     ids = snapshot.events.get(event, []) if event else list(snapshot.markets)
     if not any(map(snapshot.state, ids)):
         raise _none_open(snapshot, event)
     limit = FOUND_IN_AN_EVENT if event else FOUND
-    related = Related([snapshot.markets[each].question for each in ids]) if ids[limit:] else None
-    groups = cache(lambda event_id: snapshot.groups(snapshot.open_in(event_id)))
-    scenarios = []
+    related = cache(lambda: Related([snapshot.markets[each].question for each in ids]))
+    found: list[list[State]] = []
     for name, timeline in plan.timelines:
-        order = [ids[i] for i in related.ranked(_texts(name, timeline))] if related else ids
+        texts = headlines_in(timeline) or [name] * (not timeline.get(SUPPOSED))
+        order = [ids[i] for i in related().ranked(texts)] if texts and ids[limit:] else ids
         # Markets that are all but decided may be among the nearest, but must not crowd out others.
         nearest = islice(filter(None, map(snapshot.state, order)), limit)
         serious = islice(filter(is_serious, filter(None, map(snapshot.state, order))), limit)
-        found = dict.fromkeys(groups(x.event_id)[x.market_id] for x in chain(nearest, serious))
-        scenarios += [_scenario(name, timeline, group) for group in found]
-    return Asked(scenarios, {x.group: plan.length for x in scenarios}, plan.are_headlines)
+        found.append([*nearest, *serious] if texts or event else [])
+    return found
 
 
-def _scenario(name: str, timeline: Timeline, group: Group, named: Iterable[State] = ()) -> Scenario:
-    """A named market is always read, even if it only follows."""
-    following = followers(group, *([text] for text in _texts(name, timeline)))
-    return Scenario(name, timeline, group, following, following.difference(named))
-
-
-def _texts(name: str, timeline: Timeline) -> list[str]:
-    return [Headline.of(each).text for each in chain(*timeline.values())] or [name]
+def _scenario(
+    name: str,
+    timeline: Timeline,
+    group: Group,
+    wanted: Iterable[State],
+    pins: Mapping[State, float],
+) -> Scenario:
+    """A wanted market is always read, even if it only follows."""
+    by_id = {state.market_id: price for state, price in pins.items()}
+    own = {i: by_id[x.market_id] for i, x in enumerate(group.states) if x.market_id in by_id}
+    if places := contradicting(own, group.event or Event()):
+        raise _contradiction((group.states[i], own[i]) for i in places)
+    following = followers(group, *([text] for text in headlines_in(timeline)))
+    return Scenario(name, timeline, group, following, following.difference(wanted), own)
 
 
 def _none_open(snapshot: Snapshot, event: str | None) -> SwmError:

@@ -11,7 +11,8 @@ from itertools import product
 from typing import Any, NamedTuple
 
 from swm_jax.analyst.agreement import agreeing
-from swm_jax.analyst.scenarios import Asked, Headline, Scenario
+from swm_jax.analyst.scenarios import Asked, Headline, Scenario, headlines_in
+from swm_jax.analyst.suppositions import pinned
 from swm_jax.analyst.what_ifs import Impact, Simulation, Total, WhatIf, in_words
 from swm_jax.corpus.horizons import is_daily
 from swm_jax.inference import caveats
@@ -39,9 +40,7 @@ def follow(
 ) -> WhatIf:
     """Takes each day of all paths together, so that they share the models' batches."""
     check_reading(point, level)
-    for state in dict.fromkeys(
-        state for x in asked.scenarios for state in x.group.states if state not in x.unread
-    ):
+    for state in dict.fromkeys(x for scenario in asked.scenarios for x in _read(scenario)):
         predictor.check(Query.of(state, ()))
         if predictor.invented:
             caveats.check_invented_market(state.question)
@@ -65,9 +64,19 @@ def follow(
         if (event := walk.scenario.group.event) and event.exclusive
     ]
     found = found or [walk.impacts(walk) for walk in quiet.values()]
-    result = WhatIf(_shown([x for own in found for x in own], asked), totals, asked.are_headlines)
+    result = WhatIf(
+        _shown([x for own in found for x in own], asked),
+        totals,
+        asked.are_headlines,
+        asked.positions,
+    )
     predictor.log(result.notes)
     return result
+
+
+def _read(scenario: Scenario) -> list[State]:
+    states = scenario.group.states if headlines_in(scenario.timeline) else ()
+    return [state for state in states if state not in scenario.unread]
 
 
 def _shown(impacts: list[Impact], asked: Asked) -> list[Impact]:
@@ -184,12 +193,12 @@ class _Walk:
 
     def __init__(self, scenario: Scenario, markets: Sequence[_Market]) -> None:
         self.scenario, self._markets = scenario, markets
-        self._is_read = [
-            bool(scenario.timeline) and x.state not in scenario.unread for x in markets
-        ]
+        read = set(_read(scenario))
+        self._is_read = [market.state in read for market in markets]
         self._follows = [market.state in scenario.followers for market in markets]
+        self._is_tied = bool(markets[1:] or scenario.pins)
         # The tracks go by whether the news is the cause, and whether they are fitted to the event.
-        kinds = product((True, False), (True, False) if markets[1:] else (False,))
+        kinds = product((True, False), (True, False) if self._is_tied else (False,))
         self._tracks = {kind: [_Track(market.state) for market in markets] for kind in kinds}
         self._paths: list[list[Simulation]] = [[] for _ in markets]
 
@@ -197,7 +206,7 @@ class _Walk:
         return [each for tracks in self._tracks.values() for each in self._supposed(tracks, day)]
 
     def take(self, day: int, forecasts: Mapping[_Supposed, Forecast]) -> None:
-        news, is_tied = tuple(x.text for x in self._news(day)), len(self._markets) > 1
+        news, is_tied = tuple(x.text for x in self._news(day)), self._is_tied
         days = {kind: self._days(x, kind[1], day, forecasts) for kind, x in self._tracks.items()}
         for i, (market, path) in enumerate(zip(self._markets, self._paths, strict=True)):
             answer = market.simulation(news, days[True, is_tied][i], days[False, is_tied][i])
@@ -238,5 +247,11 @@ class _Walk:
         steps = list(map(_Market.step, self._markets, tracks, found))
         if is_fitted:
             steering = [x.quiet if no else x for x, no in zip(steps, self._follows, strict=True)]
-            steps = agreeing(steering, self.scenario.group.event)
+            steps = agreeing(steering, event := self.scenario.group.event)
+            if (
+                self.scenario.pins
+                and event
+                and (day == 1 or any(x.parts or x.drift for x in steps))
+            ):
+                steps = pinned(steps, self.scenario.pins, event)
         return list(map(_Day, tracks, found, steps))

@@ -7,6 +7,8 @@ from typing import Annotated, Any, NamedTuple, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from swm_jax.analyst.pasted import Prices, with_pasted_day
+from swm_jax.analyst.positions import Position
+from swm_jax.analyst.suppositions import as_texts
 from swm_jax.corpus.events import Group
 from swm_jax.method.forecast import NO_NEWS
 from swm_jax.method.types import Known, Query, State, news_items
@@ -29,7 +31,13 @@ class Headline(NamedTuple):
         return cls(given) if isinstance(given, str) else given
 
 
-Timeline = Mapping[int, tuple[str | Headline, ...]]  # Day 1 follows the last price.
+# Day 1 follows the last price. The day SUPPOSED has any suppositions, as in "MARKET=yes".
+Timeline = Mapping[int, tuple[str | Headline, ...]]
+SUPPOSED = 0
+
+
+def headlines_in(timeline: Timeline) -> list[str]:
+    return [Headline.of(x).text for day, news in timeline.items() if day != SUPPOSED for x in news]
 
 
 class NewsPlan(NamedTuple):
@@ -53,16 +61,30 @@ class NewsPlan(NamedTuple):
         return cls([*alone, *checked.scenarios.items()], checked.days, not scenarios)
 
     @classmethod
-    def either(cls, news: Any, scenarios: Mapping[str, Any] | None, days: int) -> Self:
+    def either(
+        cls, news: Any, scenarios: Mapping[str, Any] | None, days: int, suppose: Any = None
+    ) -> Self:
         """Across markets, results go by name, so a headline that is given twice counts once."""
         alone, named = cls.of(news, {}, days), cls.of((), scenarios or {}, days)
+        if (supposed := as_texts(suppose)) and not (alone.timelines or named.timelines):
+            alone = alone._replace(timelines=[(", ".join(supposed), {})])
         if bool(alone.timelines) == bool(named.timelines):
             raise SwmError("Give either news or scenarios, to say what happens.", field="news")
         if NO_NEWS in (distinct := dict(alone.timelines)):
             raise SwmError(
                 f"The path with {NO_NEWS} is always shown. Leave this out.", field="news"
             )
-        return alone._replace(timelines=list(distinct.items())) if distinct else named
+        plan = alone._replace(timelines=list(distinct.items())) if distinct else named
+        return plan.supposing(supposed)
+
+    def supposing(self, given: Any) -> Self:
+        """Adds these suppositions to every timeline."""
+        if not (texts := as_texts(given)):
+            return self
+        timelines = [
+            (n, {**x, SUPPOSED: (*texts, *x.get(SUPPOSED, ()))}) for n, x in self.timelines
+        ]
+        return self._replace(timelines=timelines)
 
     @property
     def length(self) -> int:
@@ -77,6 +99,7 @@ class Scenario(NamedTuple):
     group: Group
     followers: frozenset[State] = frozenset()  # These markets' own answers do not move the group.
     unread: frozenset[State] = frozenset()
+    pins: Mapping[int, float] = {}  # The supposed prices, by their markets' places in the group.
 
 
 class Asked(NamedTuple):
@@ -84,12 +107,17 @@ class Asked(NamedTuple):
     days: Mapping[Group, int]  # Each group, with the length of its paths.
     are_headlines: bool
     named: Sequence[State] = ()  # If the user named markets, only those are shown, in this order.
+    positions: Sequence[Position] = ()
 
 
 def typed(*markets: tuple[State, NewsPlan]) -> Asked:
     """Asks about markets that stand alone."""
-    for state, _ in markets:
+    for state, plan in markets:
         Query.of(state, ())  # This checks the state, even if there is no timeline.
+        if any(timeline.get(SUPPOSED) for _, timeline in plan.timelines):
+            raise SwmError(
+                "A supposition is about a corpus's market. Give a corpus.", field="suppose"
+            )
     plans = {Group([state]): plan for state, plan in markets}
     scenarios = [Scenario(*each, group) for group, plan in plans.items() for each in plan.timelines]
     lengths = {group: plan.length for group, plan in plans.items()}
@@ -103,12 +131,22 @@ def _as_headlines(value: Any) -> Any:
     return items
 
 
+def _as_suppositions(value: Any) -> list[str]:
+    try:
+        return as_texts(value)
+    except SwmError as error:  # Only a ValueError gets its line in the file.
+        raise ValueError(error.message) from None
+
+
 def _as_days(value: Any) -> Any:
     """A list has one entry for each day. A mapping numbers them, as `3` or `day 3`."""
     if not isinstance(value, Mapping):
         return dict(enumerate(value if isinstance(value, list | tuple) else [value], start=1))
     days: dict[int, Any] = {}
     for key, headlines in value.items():
+        if str(key).strip().lower() == "suppose":
+            days[SUPPOSED] = _as_suppositions(headlines)
+            continue
         number = re.fullmatch(r"(?:day)?[ _-]*([0-9]{1,9})", str(key).strip().lower())
         if not number or not 1 <= (day := int(number[1])) <= MAX_DAYS:
             raise ValueError(
@@ -154,6 +192,7 @@ class _ScenarioFile(BaseModel):
 
     days: Annotated[int, Field(ge=1, le=MAX_DAYS)] = 1
     markets: tuple[_ScenarioMarket, ...] = ()
+    suppose: Annotated[tuple[str, ...], BeforeValidator(_as_suppositions)] = ()
     scenarios: Timelines = {}
 
 
@@ -177,8 +216,13 @@ def read_scenarios(file: Location, state: State | None = None) -> list[tuple[Sta
         fields = {key: getattr(market, key) for key in ("day", "platform", "categories", "known")}
         own = State.daily(market.question, market.prices, rules=market.rules or "", **fields)
         found.append((own, content.scenarios | market.scenarios))
+    if content.suppose:  # With no scenario, they are one.
+        found = [(own, named or {", ".join(content.suppose): {}}) for own, named in found]
     if not all(timelines for _, timelines in found):
         raise SwmError("A market has no scenario. Add one.", file=file, field="scenarios")
     if sum(len(timelines) for _, timelines in found) > MAX_PATHS:
         raise SwmError(f"Over the limit of {MAX_PATHS:,} paths. Split the file.", file=file)
-    return [(own, NewsPlan(list(named.items()), content.days, False)) for own, named in found]
+    return [
+        (own, NewsPlan(list(named.items()), content.days, False).supposing(content.suppose))
+        for own, named in found
+    ]

@@ -52,6 +52,8 @@ class SocialWorldModel(Predictor):
         news: Any = (),
         *,
         scenarios: Mapping[str, Any] | None = None,
+        suppose: Any = None,
+        positions: Any = None,
         markets: Sequence[str | int] = (),
         event: str | int | None = None,
         day: date | str | None = None,
@@ -64,8 +66,12 @@ class SocialWorldModel(Predictor):
         The answers for one event's markets agree with each other. `event` keeps to one event, and
         `markets` names the markets by their ids or their words. Only what was known on `day` is
         seen, which by default is the corpus's last day.
+
+        `suppose` maps markets to "yes", "no" or a price. `positions` is a file or a DataFrame with
+        the columns market, side, shares and maybe cost, and gives the result its `profits`.
         """
-        asked = across.choose(corpus, NewsPlan.either(news, scenarios, days), markets, event, day)
+        plan = NewsPlan.either(news, scenarios, days, suppose)
+        asked = across.choose(corpus, plan, markets, event, day, positions)
         return follow(self, asked, point=point, level=level)
 
     def roll_out(

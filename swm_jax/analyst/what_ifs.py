@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from datetime import date
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from swm_jax.analyst.positions import Position
 from swm_jax.method.forecast import NO_NEWS
 from swm_jax.method.mixture import Outlook
 from swm_jax.method.quantiles import log_odds
@@ -108,7 +109,7 @@ class Impact(NamedTuple):
     def first_day(self) -> Simulation:
         """It has the whole path too, if that is longer."""
         whole = tuple(self.path) if self.path[1:] else ()
-        return replace(self.path[0], news=self.path[0].label, notes=self.notes, path=whole)
+        return replace(self.path[0], news=self.name, notes=self.notes, path=whole)
 
     @property
     def keys(self) -> dict[str, Any]:
@@ -136,11 +137,17 @@ class Total:
 class WhatIf(list[Simulation]):
     """A list with the first day of each of the `impacts`, which have the whole paths."""
 
-    def __init__(self, impacts: list[Impact], totals: list[Total], are_headlines: bool) -> None:
+    def __init__(
+        self,
+        impacts: list[Impact],
+        totals: list[Total],
+        are_headlines: bool,
+        positions: Sequence[Position],
+    ) -> None:
         """If nothing was supposed, `impacts` has each market's path with no news."""
         self.impacts = [x for x in impacts if x.path is not x.no_news]
         super().__init__(impact.first_day for impact in self.impacts)
-        self.totals, self.are_headlines = totals, are_headlines
+        self.totals, self.are_headlines, self.positions = totals, are_headlines, positions
         self.frame_index: pd.Index | None = None  # That of the frame which gave the news.
         markets = {
             id(x.no_news): [x._replace(name=NO_NEWS, path=x.no_news, read=False)] for x in impacts
@@ -158,12 +165,33 @@ class WhatIf(list[Simulation]):
 
     @property
     def notes(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(note for own in self.markets for x in own for note in x.notes))
+        notes = [note for own in self.markets for x in own for note in x.notes]
+        shown = {x.state.market_id for x in self.impacts}
+        if closed := sorted({x.market_id for x in self.positions} - shown):
+            notes.append(f"These held markets are not open, and are left out: {', '.join(closed)}.")
+        return tuple(dict.fromkeys(notes))
+
+    @property
+    def profits(self) -> dict[str, float]:
+        """The expected gain of all positions together, for each headline or scenario."""
+        totals = dict.fromkeys((x.name for x in self.impacts), 0.0)
+        for impact in self.impacts:
+            totals[impact.name] += self.profit(impact) or 0
+        return totals
+
+    def profit(self, impact: Impact, day: int = -1) -> float | None:
+        """Returns what the positions in its market gain from today's price, or None if none."""
+        prices = impact.state.last.p, impact.path[day].likely_price
+        gains = [x.gain(*prices) for x in self.positions if x.market_id == impact.state.market_id]
+        return sum(gains) if gains else None
+
+    def _held(self, impact: Impact, day: int = -1) -> dict[str, float]:
+        return {} if (profit := self.profit(impact, day)) is None else {"profit": profit}
 
     def as_json(self) -> list[dict[str, Any]]:
         """Has an entry for each headline and market, or for scenarios, one for each market."""
         if self.are_headlines:
-            return [x.keys | x.first_day.as_json() for x in self.impacts]
+            return [x.keys | x.first_day.as_json() | self._held(x) for x in self.impacts]
         return [
             max(own, key=lambda x: x.read).keys
             | {
@@ -172,6 +200,7 @@ class WhatIf(list[Simulation]):
                 "paths": {x.name: [day.as_json() for day in x.path] for x in own},
                 "notes": tuple(dict.fromkeys(note for x in own for note in x.notes)),
             }
+            | ({"profit": {x.name: self.profit(x) for x in own}} if self._held(own[0]) else {})
             for own in self.markets
         ]
 
@@ -189,8 +218,9 @@ class WhatIf(list[Simulation]):
             | day.as_row()
             | {name: x.name}
             | ({"price_at": timestamp(x.state.last.t)} if in_corpus else {})
+            | self._held(x, i)
             for x in impacts
-            for day in x.path
+            for i, day in enumerate(x.path)
         )
         frame = as_frame(rows, columns, self.notes)
         if self.frame_index is not None:

@@ -49,6 +49,18 @@ DEFAULT_SETTINGS = ModelSettings()
 READ_THEM = "Read them from a file of records with `read_transitions`."
 
 
+class NoReader:
+    """Stands in for both models where no news is to be read, so that nothing has to load."""
+
+    about = About("no reader")
+
+    def effects(self, queries: Sequence[Query]) -> list[np.ndarray]:
+        return [np.zeros(len(query.news)) for query in queries]
+
+    def weights(self, queries: Sequence[Query]) -> list[np.ndarray]:
+        return [np.append(np.zeros(len(query.news)), 1) for query in queries]
+
+
 class Predictor:
     """Its forecasts carry their caveats as `notes`. Unless `quiet`, each is also logged, once."""
 

@@ -164,7 +164,7 @@ class Answers:
             plan = NewsPlan.of(body.news, body.scenarios, body.days)
             self._swm.check(query)
             if body.market_id:
-                asked = about(self._corpus(), plan, [query.state])
+                asked = about(self._corpus(), plan, query.state)
             else:
                 asked = typed((query.state, plan))
             result = follow(self._swm, asked, advance, **_reading(body))

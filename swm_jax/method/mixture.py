@@ -190,11 +190,12 @@ class Mixture:
 
         A part's are the usual ones, moved by its effect, and widened by the doubt about that.
         """
-        rows = np.tile(self.usual, (len(self.parts) + 1, 1))
-        shifts = stretched(self._prices()) - stretched(self.quiet.mean)
+        prices, rows = self._prices(), np.tile(self.usual, (len(self.parts) + 1, 1))
+        shifts = stretched(prices) - stretched(self.quiet.mean)
         moving = np.flatnonzero(abs(shifts) > 1e-9)
-        # The dynamics may lean one way, and an effect adds to that.
+        # The dynamics may lean one way, and an effect adds to that, unless it settles the market.
         means = unstretched(stretched(self.usual @ CHANCES) + shifts[moving])
+        means = np.where(abs(prices[moving] - 0.5) > 0.5 - 1e-12, prices[moving], means)
         rows[moving] = reshaped(
             self.usual, means, self.doubt * abs(shifts[moving, None]) ** 0.5 * NOISE
         )

@@ -76,10 +76,11 @@ class Table:
         self._rows, self._formats = rows, formats or {}
         self._headings = [key if isinstance(key, tuple) else ("", str(key)) for key in self._keys]
 
-    def show(self, wrap_after: int = 35) -> None:
+    def show(self, wrap_after: int = 35, within: int | None = None) -> None:
         """Prints the table, and wraps long text to fit the terminal.
 
-        No column is made narrower than `wrap_after` characters, so figures are never split.
+        No column is made narrower than `wrap_after` characters, so figures are never split, unless
+        the table must stay `within` so many characters.
         """
         from rich import box, cells, console, table
 
@@ -92,6 +93,7 @@ class Table:
         terminal = console.Console(markup=False, emoji=False, highlight=False)
         widths = (max(map(cells.cell_len, column)) for column in zip(*lines, strict=True))
         terminal.width = max(terminal.width, 1 + sum(min(w, wrap_after) + 3 for w in widths))
+        terminal.width = min(terminal.width, within or terminal.width)
         print(plain(self.title))
         terminal.print(grid)
         if self.notes:

@@ -14,6 +14,7 @@ from swm_jax.interfaces.cli.options import (
     CalibrationFile,
     Level,
     Point,
+    Positions,
     day_option,
     print_json,
 )
@@ -36,6 +37,11 @@ def simulate(
     scenarios: Annotated[
         str | None, Option(metavar="FILE", help="Timelines of several days, in YAML or JSON.")
     ] = None,
+    suppose: Annotated[
+        list[str] | None,
+        Option(metavar="MARKET=yes|no|PRICE", help="Pin a corpus's market at a price. Repeatable."),
+    ] = None,
+    positions: Positions = None,
     rules: Annotated[str, Option(help="How the market resolves.")] = "",
     corpus: Annotated[
         Path | None,
@@ -79,15 +85,24 @@ def simulate(
     --news "Powell says he will serve out his full term"
 
     Example: swm simulate --corpus corpus.db --news "Powell resigns" --days 7 --figure fed.png
+
+    Example: swm simulate --corpus corpus.db --suppose "Powell out=yes" --positions positions.csv
     """
     from swm_jax.analyst import across
     from swm_jax.analyst.paths import follow
-    from swm_jax.analyst.scenarios import NewsPlan, read_plan, read_scenarios, typed
+    from swm_jax.analyst.scenarios import NewsPlan, headlines_in, read_plan, read_scenarios, typed
+    from swm_jax.inference.predictor import NoReader, Predictor
     from swm_jax.method.mixture import check_reading
     from swm_jax.support.progress import progress
 
-    if bool(news) == bool(scenarios):
-        raise SwmError("Give either --news TEXT or --scenarios FILE, to say what happens.")
+    if (news and scenarios) or not (news or scenarios or suppose):
+        raise SwmError(
+            "Give either --news TEXT or --scenarios FILE, to say what happens, or --suppose."
+        )
+    if (suppose or positions) and not (corpus or market):
+        raise SwmError(
+            "--suppose and --positions are about a corpus's markets. Give --corpus FILE."
+        )
     check_reading(point, level)
     if figure:
         from swm_jax.analyst.figure import check_figure, write_figure
@@ -98,9 +113,14 @@ def simulate(
             raise SwmError(
                 "Give --corpus or --market in place of --question, --prices and --rules."
             )
-        plan = read_plan(scenarios) if scenarios else NewsPlan.either(news, None, 1)
+        plan = (
+            read_plan(scenarios).supposing(suppose)
+            if scenarios
+            else NewsPlan.either(news or (), None, 1, suppose)
+        )
         source, market = _located(corpus, market or [], exchange_url)
-        asked = across.choose(source, plan._replace(days=days or plan.days), market, event, date)
+        plan = plan._replace(days=days or plan.days)
+        asked = across.choose(source, plan, market, event, date, positions)
     else:
         state = _state(question, prices, rules, date, bool(news))
         markets = (
@@ -109,7 +129,10 @@ def simulate(
             else read_scenarios(scenarios or "", state)
         )
         asked = typed(*((x, plan._replace(days=days or plan.days)) for x, plan in markets))
-    swm = flags.load(calibration)
+    if calibration or any(flags.named) or any(headlines_in(x.timeline) for x in asked.scenarios):
+        swm: Predictor = flags.load(calibration)
+    else:
+        swm = Predictor(NoReader(), NoReader())
     swm.quiet = not as_json  # A table has the notes at its foot.
     with progress("Simulating days", max(asked.days.values())) as advance:
         result = follow(swm, asked, advance, point, level)

@@ -1,7 +1,7 @@
 """What-ifs and explanations as tables on standard output."""
 
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from swm_jax.support.tables import Table
@@ -10,84 +10,145 @@ from swm_jax.support.times import DAY, HOUR, day_of, iso_time
 
 if TYPE_CHECKING:
     from swm_jax.analyst.explanations import Explanation
+    from swm_jax.analyst.positions import Position
     from swm_jax.analyst.what_ifs import Impact, Simulation, WhatIf
     from swm_jax.method.types import State
 
 CAVEAT = "These are a model's associations, not proof of a cause."
-MAX_NEWS_SHOWN, MAX_MARKETS_SHOWN = 10, 15
-LEAST_MOVE = 0.0005
+MAX_NEWS_SHOWN, ROWS_ON_A_SCREEN = 10, 12
+LEAST_MOVE = 0.005
 WIDTH = 100
 
-_FORMATS = {"Weight": ".0%", "Effect": "+z.3f", "Rise": ".0%"}
+_FORMATS = {"Weight": ".0%", "Effect": "+z.3f"}
 
 
 def print_what_if(result: "WhatIf", by_market: bool = True) -> None:
-    """Prints a table for each market, or else for each headline or scenario."""
+    """Leads with any positions. Then the tables go by market, or else by headline or scenario."""
+    names = list(dict.fromkeys(x.name for x in result.impacts))
     rough = any(step.range for x in result.impacts for step in x.path)
-    if by_market:
+    if result.positions:
+        _print_positions(result, names)
+    if not by_market:
+        most = max(ROWS_ON_A_SCREEN // len(names) - 3 * bool(result.positions), 3)
+        for name in names:
+            _print_across(name, result, most)
+    elif result.markets[1:] and not result.are_headlines:
+        _print_endings(result, names)
+    else:
         for quiet, *impacts in result.markets:
             _print_market(quiet, impacts, result.are_headlines, rough)
-    else:
-        for name in dict.fromkeys(x.name for x in result.impacts):
-            _print_across(name, result)
-    unweighed = result.markets[0][0].path[0].expected_price is None
-    _print_wrapped(
+    is_read = any(x.read for x in result.impacts)
+    legend = {
         "The weight is the chance that the news is the day's cause, and the expected price counts "
-        "its effect by that much."
-        + " Both need an attributor." * unweighed
-        + " Alone is the market's own answer, before it was fitted to its event."
-        * any(map(_is_tied, result.impacts))
-        + " Each day starts from the day before, so errors add up." * (not result.are_headlines)
-        + " The sizes are rough, so trust their order more than their digits." * rough
-    )
-    _print_notes(result.notes)
+        "its effect by that much.": is_read,
+        "Both need an attributor.": result.markets[0][0].path[0].expected_price is None,
+        "Alone is the market's own answer, before it was fitted to its event.": is_read
+        and any(map(_is_tied, result.impacts)),
+        "The sizes are rough, so trust their order more than their digits.": rough,
+        "Rivals and ladders follow a supposition by arithmetic, and other markets stay.": any(
+            not step.news and step.weight for x in result.impacts for step in x.path
+        ),
+        "--json has every day and market.": not (by_market and result.are_headlines),
+    }
+    _print_wrapped(" ".join(text for text, applies in legend.items() if applies))
+    for note in (*result.notes, *[CAVEAT] * is_read):
+        _print_wrapped(note)
+
+
+def _print_positions(result: "WhatIf", names: Sequence[str]) -> None:
+    impacts = {(x.name, x.state.market_id): x for x in result.impacts}
+    held = [x for x in result.positions if (names[0], x.market_id) in impacts]
+
+    def row(x: "Position", some: Mapping[str, str]) -> dict[str, Any]:
+        state = impacts[names[0], x.market_id].state
+        ends = {k: impacts[name, x.market_id].path[-1].likely_price for k, name in some.items()}
+        paid = {} if x.cost is None else {"So far": x.worth(state.last.p) - x.shares * x.cost}
+        holding = {"Position": state.question, "Held": f"{x.shares:,.10g} {x.side}"}
+        gains = {key: x.gain(state.last.p, price) for key, price in ends.items()}
+        return holding | {"Now": state.last.p} | gains | paid
+
+    for some in _numbered(names):
+        rows = [row(x, some) for x in held]
+        total = {"Position": "Total"} | {key: result.profits[name] for key, name in some.items()}
+        title = "Expected profit from today's prices, in dollars"
+        _show(title, [*rows, total], dict.fromkeys([*some, "So far"], "+z,.2f"))
+
+
+def _print_endings(result: "WhatIf", names: Sequence[str]) -> None:
+    from swm_jax.analyst.what_ifs import span
+
+    def ending(step: "Simulation") -> str:
+        x = step.outlook
+        return f"{step.likely_price:.3f}" + (f" [{span(x.lower, x.upper, x.due)}]" if x else "")
+
+    for some in _numbered(names, 3):
+        rows = [
+            {"Market": quiet.state.question, "Now": quiet.state.last.p}
+            | {k: ending(x.path[-1]) for k, name in some.items() for x in own if x.name == name}
+            for quiet, *own in result.markets
+        ]
+        _show("The expected price on each path's last day, with its range", rows)
+
+
+def _numbered(names: Sequence[str], most: int = 4) -> Iterator[dict[str, str]]:
+    """Yields as many names as fit side by side, by their numbers, and prints what those mean."""
+    for start in range(0, len(names), most):
+        some = {f"#{i}": name for i, name in enumerate(names[start:][:most], start + 1)}
+        for key, name in some.items():
+            _print_wrapped(f"{key} {name}")
+        yield some
 
 
 def _print_market(
     quiet: "Impact", impacts: Sequence["Impact"], are_headlines: bool, rough: bool
 ) -> None:
     """A model that gives ranges knows sizes only roughly, so it gets no precise prices."""
-    is_tied = any(map(_is_tied, impacts))
+    is_tied = any(x.read and _is_tied(x) for x in impacts)
 
     def cells(step: "Simulation") -> dict[str, Any]:
         price, is_rough = step.expected_price, rough and bool(step.weight)
-        cause = {"Effect": step.effect if step.news else "", "If the cause": step.price}
+        cause: dict[str, Any] = {"Effect": step.effect, "If the cause": step.price}
+        cause = {"If the cause (80%)": _range(step.range)} if rough else cause
+        is_idle = step.expect == "no clear move" or not (step.news or step.weight)
         return {
-            "Expect": step.expect if step.news else "",
+            "Expect": step.expect if step.news or step.weight else "",
             "Expected price": f"about {price:.2f}" if is_rough else price,
             **({"Alone": step.own_likely_price} if is_tied else {}),
             "Weight": step.weight,
-            **({"If the cause (80%)": _range(step.range)} if rough else cause),
-            **_interval(step),
+            # Without an attributor, the price with no news has no other column.
+            **{key: "" if is_idle and price is not None else x for key, x in cause.items()},
         }
 
     if are_headlines:
+        days = f" in {len(quiet.path)} days" * bool(quiet.path[1:])
         rows = [
             {"What if": "(no news)" if x is quiet else x.name, **cells(x.path[0])}
-            | {"Rise": x.path[0].outlook and x.path[0].outlook.rise_probability}
-            | {f"In {len(x.path)} days": y for y in _interval(x.path[-1]).values() if x.path[1:]}
+            | {key + days: value for key, value in _interval(x.path[-1]).items()}
             for x in (quiet, *impacts)
         ]
     else:
         rows = [
-            {"Scenario": x.name * (step is x.path[0]), "Day": step.day, "News": step.label}
+            {"What if": ": ".join(filter(None, [x.name, step.label])), "Day": f"{step.day:%m-%d}"}
             | cells(step)
-            | {"No news": without.likely_price}
-            for x in impacts
-            for step, without in zip(x.path, quiet.path, strict=True)
+            | _interval(step)
+            for x in (quiet, *impacts)
+            for step in x.path
+            if step.news or step.weight or step is x.path[-1]
         ]
     state = quiet.state
-    title = f"{state.question} (at {state.last.p:.3f} on {_when(state)})"
-    Table(title, rows, formats=_FORMATS).show()
+    _show(f"{state.question} (at {state.last.p:.3f} on {_when(state)})", rows)
     _print_reasons((step.label, step.reason) for x in impacts for step in x.path)
 
 
-def _print_across(name: str, result: "WhatIf") -> None:
+def _print_across(name: str, result: "WhatIf", most: int) -> None:
     from swm_jax.analyst.what_ifs import in_words
 
     own = [x for x in result.impacts if x.name == name]
-    moving = [x for x in own if x.read or abs(x.move) >= LEAST_MOVE]
+    moving = [x for x in own if abs(x.move) >= LEAST_MOVE]
     newest = max(own, key=lambda x: x.state.last.t)
+    title = f"What if: {name} (from {_when(newest.state)} to {newest.path[-1].day})"
+    if not moving:
+        return _print_wrapped(f"{title} No market is affected.")
     are_mixed = any(newest.state.last.t - x.state.last.t > HOUR for x in moving)
     rows: list[dict[str, Any]] = [
         {
@@ -96,23 +157,30 @@ def _print_across(name: str, result: "WhatIf") -> None:
             **({"As of": _when(x.state)} if are_mixed else {}),
             "Expect": in_words(x.no_news[-1].likely_price, x.path[-1].likely_price),
             "Expected price": x.path[-1].likely_price,
-            "Alone": x.path[-1].own_likely_price if x.read else "not read",
-            "Weight": next((step.weight for step in x.path if step.news), None),
+            **({"Alone": x.path[-1].own_likely_price} if x.read and _is_tied(x) else {}),
             **_interval(x.path[-1]),
         }
-        for x in moving[:MAX_MARKETS_SHOWN]
+        for x in moving[:most]
     ]
-    hidden = len(own) - len(rows)
-    notes = [f"{hidden} more markets move less, and --json has them."] * bool(hidden)
-    notes += [
-        f"The {t.markets} exclusive outcomes of event {t.event_id} add up to {t.before:.3f} "
-        f"before and {t.after:.3f} after. Asked alone, they add up to {t.own:.3f}."
+    _show(title, rows)
+    events = {x.state.event_id for x in moving[:most]}
+    notes = [f"{len(moving) - most} more markets move less."] * bool(moving[most:]) + [
+        f"The {t.markets} outcomes of event {t.event_id} add up to {t.before:.3f} before and "
+        f"{t.after:.3f} after."
         for t in result.totals
-        if t.name == name and t.markets > 1
+        if t.name == name and t.markets > 1 and t.event_id in events
     ]
-    days = f"from {_when(newest.state)} to {newest.path[-1].day}"
-    Table(f"What if: {name} ({days})", rows, notes, _FORMATS).show(wrap_after=44)
-    _print_reasons((x.state.question, step.reason) for x in own for step in x.path)
+    if notes:
+        _print_wrapped(" ".join(notes))
+    _print_reasons((x.state.question, step.reason) for x in moving[:most] for step in x.path)
+
+
+def _show(
+    title: str, rows: Sequence[Mapping[str, Any]], formats: Mapping[str, str] = _FORMATS
+) -> None:
+    *lines, last = textwrap.wrap(plain(title), WIDTH) or [""]
+    print(*lines, sep="\n", end="\n" * bool(lines))
+    Table(last, rows, formats=formats).show(WIDTH, within=WIDTH)
 
 
 def print_explanation(explanation: "Explanation") -> None:
@@ -136,11 +204,7 @@ def print_explanation(explanation: "Explanation") -> None:
     Table(title, rows, formats={effect: "+z.3f", "Teacher": ".2f", "Before the move": ".3f"}).show()
     _print_reasons((item.title or "", item.reason) for item in shown)
     _print_wrapped(e.verdict)
-    _print_notes(e.notes)
-
-
-def _print_notes(notes: Iterable[str]) -> None:
-    for note in (*notes, CAVEAT):
+    for note in (*e.notes, CAVEAT):
         _print_wrapped(note)
 
 
