@@ -48,12 +48,12 @@ def score(corpus: Path, records: list[Path]) -> None:
                     ("Ours", related.ranked([text])),
                     ("BM25", bm25(questions, text)),
                 ):
-                    hits[name].append(
-                        day.market_id in (markets[i].market_id for i in order[:FOUND])
-                    )
+                    ids = [markets[i].market_id for i in order]
+                    for count in (10, FOUND):
+                        hits[f"{name}, the first {count}"].append(day.market_id in ids[:count])
     bootstrap, ones = Bootstrap(np.zeros(len(events)), events), np.ones(len(events))
     rows = [{"Search": k, "Share": bootstrap.ratio(np.array(x), ones)} for k, x in hits.items()]
-    Table(f"Of {len(events):,} items, their market is among the {FOUND} found", rows).show()
+    Table(f"Of {len(events):,} items, their market is among those found", rows).show()
 
 
 def bm25(questions: Sequence[str], headline: str) -> list[int]:

@@ -21,7 +21,7 @@ from swm_jax.support.errors import Location, SwmError
 from swm_jax.support.fields import checked_day
 from swm_jax.support.times import day_of
 
-FOUND = 10  # A headline finds this many markets, however large the corpus is.
+FOUND = 25  # A headline finds this many markets, however large the corpus is.
 FOUND_IN_AN_EVENT = 40
 
 

@@ -59,10 +59,10 @@ def test_a_named_market_keeps_its_own_answer_and_stands_alone(corpus):
     assert both[0]["price"] + both[2]["price"] < both[0]["own_price"] + both[2]["own_price"]
 
 
-@pytest.mark.parametrize("others", [12, 120])
-def test_the_model_reads_ten_markets_however_many_there_are(corpus, others):
+@pytest.mark.parametrize("others", [30, 120])
+def test_the_model_reads_25_markets_however_many_there_are(corpus, others):
     ask(town(corpus, others), "Ben is set to be elected mayor", model=(model := Fan()))
-    assert len(model.read) == 10
+    assert len(model.read) == 25
     assert {"Ada", "Ben", "Cy"} <= set(model.read)
 
 

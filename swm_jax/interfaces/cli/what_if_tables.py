@@ -29,7 +29,7 @@ def print_what_if(result: "WhatIf", by_market: bool = True) -> None:
     if result.positions:
         _print_positions(result, names)
     if not by_market:
-        most = max(ROWS_ON_A_SCREEN // len(names) - 3 * bool(result.positions), 3)
+        most = max(ROWS_ON_A_SCREEN // len(names), 4)
         for name in names:
             _print_across(name, result, most)
     elif result.markets[1:] and not result.are_headlines:
@@ -40,7 +40,7 @@ def print_what_if(result: "WhatIf", by_market: bool = True) -> None:
     is_read = any(x.read for x in result.impacts)
     legend = {
         "The weight is the chance that the news is the day's cause, and the expected price counts "
-        "its effect by that much.": is_read,
+        "its effect by that much.": is_read and by_market,
         "Both need an attributor.": result.markets[0][0].path[0].expected_price is None,
         "Alone is the market's own answer, before it was fitted to its event.": is_read
         and any(map(_is_tied, result.impacts)),
@@ -149,6 +149,7 @@ def _print_across(name: str, result: "WhatIf", most: int) -> None:
     title = f"What if: {name} (from {_when(newest.state)} to {newest.path[-1].day})"
     if not moving:
         return _print_wrapped(f"{title} No market is affected.")
+    is_tied = any(x.read and _is_tied(x) for x in moving[:most])
     are_mixed = any(newest.state.last.t - x.state.last.t > HOUR for x in moving)
     rows: list[dict[str, Any]] = [
         {
@@ -157,14 +158,14 @@ def _print_across(name: str, result: "WhatIf", most: int) -> None:
             **({"As of": _when(x.state)} if are_mixed else {}),
             "Expect": in_words(x.no_news[-1].likely_price, x.path[-1].likely_price),
             "Expected price": x.path[-1].likely_price,
-            **({"Alone": x.path[-1].own_likely_price} if x.read and _is_tied(x) else {}),
+            **({"Alone": x.path[-1].own_likely_price if x.read else ""} if is_tied else {}),
             **_interval(x.path[-1]),
         }
         for x in moving[:most]
     ]
     _show(title, rows)
     events = {x.state.event_id for x in moving[:most]}
-    notes = [f"{len(moving) - most} more markets move less."] * bool(moving[most:]) + [
+    notes = [f"Markets that move less: {len(moving) - most}."] * bool(moving[most:]) + [
         f"The {t.markets} outcomes of event {t.event_id} add up to {t.before:.3f} before and "
         f"{t.after:.3f} after."
         for t in result.totals
