@@ -112,7 +112,7 @@ def _print_market(
         is_idle = step.expect == "no clear move" or not (step.news or step.weight)
         return {
             "Expect": step.expect if step.news or step.weight else "",
-            "Expected price": f"about {price:.2f}" if is_rough else price,
+            "Expected": f"about {price:.2f}" if is_rough else price,
             **({"Alone": step.own_likely_price} if is_tied else {}),
             "Weight": step.weight,
             # Without an attributor, the price with no news has no other column.
@@ -157,7 +157,7 @@ def _print_across(name: str, result: "WhatIf", most: int) -> None:
             "Now": x.state.last.p,
             **({"As of": _when(x.state)} if are_mixed else {}),
             "Expect": in_words(x.no_news[-1].likely_price, x.path[-1].likely_price),
-            "Expected price": x.path[-1].likely_price,
+            "Expected": x.path[-1].likely_price,
             **({"Alone": x.path[-1].own_likely_price if x.read else ""} if is_tied else {}),
             **_interval(x.path[-1]),
         }

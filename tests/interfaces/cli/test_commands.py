@@ -75,7 +75,8 @@ def test_simulate(swm, world_model, attributor):
     assert (second["news"], second["weight"]) == ("Second", None)
     assert first["effect"] != second["effect"]
 
-    table = swm(*command, "--attributor", attributor)
+    assert "no clear move" in swm(*command, "--attributor", attributor)
+    table = swm(*command)
     assert "[/bold] :smile: [2J" in table
     assert f"{first['effect']:+.3f}" in table
 
