@@ -60,6 +60,7 @@ READERS = [
     f"simulate --corpus {{corpus}} {MODELS} --news N",
     "calibrate --corpus {corpus} --out {out}/c.json",
     "mcp --corpus {corpus}",
+    "markets --corpus {corpus}",
     "baseline ridge --train {records} {records} --out {out}/p.jsonl",
     "report --ablations {ablations} {rows} --out {out}/report.html",
     "serve {folder} --port 0",
