@@ -147,7 +147,9 @@ def test_the_command_fits_100_columns_and_keeps_positions_private(
     ledger, server.respond = tmp_path / "ledger.jsonl", weigher
     command = ["brief", "--corpus", week, "--now", NOW, "--positions", held, "--ledger", ledger]
     command += ["--models=llm:m", "--base-url", server.url, *flags]
+    swm(*command, "--now", NOW - 2 * DAY)  # This gives the track record some rows.
     shown = swm(*command)
+    assert "The plain band is" in shown
     assert max(map(len, shown.splitlines())) <= 100
     assert ("-16,174.18" if flags else "-1,470.38") in shown
     assert json.loads(swm(*command, "--json"))["positions"][0]["shares"] == 73519

@@ -96,7 +96,7 @@ def _print_brief(result: "Brief") -> None:
     for line in (*(f"{x.question} {x.why}" for x in result.absent), result.verdict):
         _say(line)
     if result.record and result.record["parts"]:
-        _show(record_table(result.record))
+        _show(record_table(result.record), wrap_after=14)
     for note in (*result.notes, CAVEAT):
         _say(note)
 
@@ -170,10 +170,10 @@ def _print_markets(result: "Brief") -> None:
         _show(Table(title, list(map(row, result.markets)), result.due_note, {"Change": "+z.3f"}))
 
 
-def _show(table: Table) -> None:
+def _show(table: Table, wrap_after: int = 34) -> None:
     """Prints the table and its notes within 100 columns."""
     notes, table.notes = table.notes, ()
-    table.show(wrap_after=34)
+    table.show(wrap_after)
     for note in (*notes, "") if notes else ():
         _say(note)
 
