@@ -4,18 +4,21 @@ import asyncio
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
+from datetime import date, timedelta
 from functools import cached_property
 from typing import Any, TypeVar
 
 from swm_jax.analyst.across import about, choose, groups_of
 from swm_jax.analyst.agreement import forecast_together
+from swm_jax.analyst.brief.briefer import Move
 from swm_jax.analyst.brief.morning import Morning
 from swm_jax.analyst.explanations import Explanation
 from swm_jax.analyst.paths import follow
 from swm_jax.analyst.scenarios import NewsPlan, typed
 from swm_jax.analyst.social_world_model import SocialWorldModel
+from swm_jax.corpus.closes import daily_closes, known_prices
 from swm_jax.corpus.invented_world import INVENTED, what_if_headlines
 from swm_jax.corpus.lookup import Markets
 from swm_jax.corpus.selection import UNSEARCHED
@@ -23,18 +26,19 @@ from swm_jax.corpus.store import Corpus, corpus_in_memory, open_corpus
 from swm_jax.interfaces import bodies
 from swm_jax.method.candidates import Cutoff, NewsPolicy
 from swm_jax.method.protocols import Remembering
-from swm_jax.method.types import Query, State, Transition
+from swm_jax.method.types import Query, State, Target, Transition
 from swm_jax.support.errors import Location, SwmError, located
 from swm_jax.support.progress import Advance, no_progress
 from swm_jax.support.times import DAY, day_of
 
 LLM_BATCH = 8  # A model behind a server answers this many questions about as fast as one.
+ONE_DAY = timedelta(1)
 
 T = TypeVar("T")
 
 
 class Answers:
-    """All but `loaded` and `search` must be called through `in_turn`.
+    """Those that take a body must be called through `in_turn`.
 
     Their `advance` is called as the work goes on, and may raise an error to stop it.
     """
@@ -52,6 +56,7 @@ class Answers:
         # The models answer one question at a time, so that no answer depends on another.
         self._model_thread = ThreadPoolExecutor(1, "models")
         self._brief_thread = ThreadPoolExecutor(1, "briefs")
+        self._briefing: dict[str | None, bodies.Progress] = {}  # The running brief, by its `now`.
 
     async def in_turn(self, work: Callable[[Any, Advance], T], body: Any) -> T:
         """If this is cancelled, the work is skipped or stops at its next step."""
@@ -79,10 +84,15 @@ class Answers:
         return self._last_seen
 
     def loaded(self) -> bodies.Loaded:
-        swm = self._swm
+        swm, count = self._swm, len(self._markets.questions)
+        last_day = day_of(self._markets.corpus.latest_price()) if count else None
         return bodies.Loaded(
-            bool(swm.attributor), bool(swm.calibration), len(self._markets.questions), swm.invented
+            bool(swm.attributor), bool(swm.calibration), count, swm.invented, last_day
         )
+
+    def progress(self, now: str | None) -> bodies.Progress:
+        """It is empty until the brief for `now` has found its moves, and again once it is done."""
+        return self._briefing.get(now, bodies.Progress([]))
 
     def search(self, text: str, offset: int = 0) -> bodies.Found:
         markets = self._markets
@@ -115,11 +125,14 @@ class Answers:
 
         def borrow(work: Callable[..., T], *args: Any) -> T:
             advance()
+            progress.readings += 1
             return self._model_thread.submit(work, *args).result()
 
-        with _connected_again(self._corpus()) as corpus:
+        with _connected_again(self._corpus()) as corpus, ExitStack() as stack:
             top = None if self._watchlist else bodies.MAX_BRIEFED
             morning = Morning(corpus, self._watchlist, body.now, top)
+            progress = self._briefing[body.now] = bodies.Progress([*map(_moved, morning.moves)])
+            stack.callback(self._briefing.clear)
             swm = borrow(lambda: self._swm)
             is_llm = all(isinstance(model, Remembering) for model in swm.models)
             swm = swm.taking_turns(borrow, LLM_BATCH if is_llm else 1)
@@ -202,7 +215,7 @@ class Answers:
             transition.query,
             transition.target.p if transition.target else None,
             market_id=transition.market_id,
-            days=tuple(self._markets.days(transition.market_id)),
+            days=tuple(sorted({*self._markets.days(transition.market_id), day_of(transition.t)})),
             invented=transition.teacher == INVENTED,
             event_id=transition.event_id,
             open=match.open,
@@ -214,7 +227,31 @@ class Answers:
     ) -> Transition:
         if body.market_id not in self._markets.questions:
             raise SwmError("No such market is loaded. Search for another.", field="market_id")
-        return self._markets.transition(body.market_id, body.day, cutoff)
+        return _on_day(self._markets, body.market_id, body.day, cutoff)
+
+
+def _on_day(markets: Markets, market_id: str, day: date | None, cutoff: Cutoff) -> Transition:
+    """Also opens a day with no price that follows one, since a what-if may start on any price."""
+    prices = known_prices(markets.corpus, markets.by_id[market_id])
+    closes = {day_of(close.t): close for close in daily_closes(prices.items())}
+    starts = {each + ONE_DAY: each for each in closes}
+    if day in closes and day == min(closes):  # A first price can only start a move.
+        day += ONE_DAY
+    if day not in starts or day in markets.days(market_id):
+        return markets.transition(market_id, day, cutoff)
+    state, close = markets.state(market_id, starts[day]), closes.get(day)
+    return Transition.model_validate(
+        state.model_dump(exclude={"rules", "known"})
+        | {"description": state.rules, "news": markets.news_after(state, cutoff)}
+        | {"target": close and Target(t=close.t, p=close.p)}
+    )
+
+
+def _moved(move: Move) -> bodies.Moved:
+    state = move.state
+    return bodies.Moved(
+        state.market_id, state.question, day_of(state.last.t), state.last.p, move.change
+    )
 
 
 @contextmanager

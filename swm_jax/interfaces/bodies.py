@@ -39,6 +39,12 @@ def _as_item(value: Any) -> Any:
     return value
 
 
+def _count_entries(schema: dict[str, Any]) -> None:
+    """Pydantic describes the limits of a list that may be given as text as those of a text."""
+    listed = schema["anyOf"][0]
+    listed["minItems"], listed["maxItems"] = listed.pop("minLength"), listed.pop("maxLength")
+
+
 class MarketBody(BaseModel):
     """A loaded market, or one that is pasted."""
 
@@ -48,7 +54,7 @@ class MarketBody(BaseModel):
     )
     question: Text | None = None
     prices: Annotated[Prices, Field(min_length=1, max_length=MAX_PRICES)] | None = Field(
-        None, description=f"One a day, oldest first, from 0 to 1. At most {MAX_PRICES}."
+        None, description="One a day, oldest first, from 0 to 1.", json_schema_extra=_count_entries
     )
     rules: str = Field("", max_length=MAX_RULES, description="How a pasted market resolves.")
     date: Day | None = Field(
@@ -127,9 +133,9 @@ class BriefBody(BaseModel):
 
 
 class ExplainBody(BaseModel):
-    model_config = _example(market_id="invented-0-Kelthorn", day="2025-09-01")
+    model_config = _example(market_id="invented-0-Kelthorn")
 
-    market_id: Id
+    market_id: Id = Field(description="A loaded market, as /api/markets lists them.")
     day: Day | None = Field(
         None,
         description="The day of the price that the move ended at, in UTC. By default the latest.",
@@ -148,6 +154,7 @@ class Loaded:
     calibration: bool
     markets: int
     invented: bool  # A model learned from invented records.
+    last_day: date | None
 
 
 @dataclass(frozen=True)
@@ -235,6 +242,21 @@ class AcrossReply:
 class BriefReply:
     brief: Brief
     html: str | None
+
+
+@dataclass(frozen=True)
+class Moved:
+    market_id: str
+    question: str
+    day: date
+    price: float
+    change: float | None
+
+
+@dataclass
+class Progress:
+    moves: list[Moved]
+    readings: int = 0
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,7 @@ MEANINGS = {
     "large_days": "The days on which the market's move was large, with their causes.",
     "large_since": "Whether the move from the close to the latest price is large.",
     "last_day": "The day of the market's latest price.",
+    "Loaded.last_day": "The day of the latest price of any market.",
     "latest_price": "The newest price, which may be later than the daily close.",
     "level": "The share of outcomes that a range should hold.",
     "lower": "The lower end of the range.",
@@ -48,6 +49,7 @@ MEANINGS = {
     "median_price": "The price with the least absolute error.",
     "move": "The change in price.",
     "movers": "The markets that moved together, with the one that led first.",
+    "moves": "The brief's markets and their last moves, with the most unusual first.",
     "name": "The headline or the scenario.",
     "news": "The news, with the heaviest first where it is ranked.",
     "news_at": "The time of the newest news, in Unix seconds.",
@@ -86,6 +88,7 @@ MEANINGS = {
     "question": "The market's question.",
     "range": "An 80% range of the price if this news is the cause.",
     "read": "False if no model read the market, so that it only follows its event.",
+    "readings": "How many times the brief has asked the models so far.",
     "reason": "An llm: model's reason.",
     "record": "The ledger's scores, as `swm evaluate --json` prints them.",
     "remainder": "What is left for the event's outcomes that are not listed.",
@@ -111,7 +114,7 @@ MEANINGS = {
     "verdict": "The answer in a sentence.",
     "warnings": "Which data is old, and which sources failed.",
     "week": "The forecast of the close six days after the next.",
-    "weight": "The chance that this news is the cause.",
+    "weight": "The chance that this news is the cause. An explanation's allows for the move.",
     "why": "Why the market has no forecast.",
 }
 

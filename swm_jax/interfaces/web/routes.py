@@ -94,8 +94,11 @@ def make_app(answers: Answers, access: Access) -> FastAPI:
         return FileResponse(STATIC / "index.html")
 
     @app.get("/docs", include_in_schema=False)
-    async def docs(request: Request) -> Response:
-        return HTMLResponse(api_page(app.openapi(), str(request.base_url), bool(access.token)))
+    def docs(request: Request) -> Response:
+        # This page needs no token, so it names a loaded market only if the API needs none either.
+        found = [] if access.token else answers.search("").markets
+        own = {"market_id": found[0].market_id} if found else {}
+        return HTMLResponse(api_page(app.openapi(), str(request.base_url), bool(access.token), own))
 
     describe_fields(app.openapi())
     return app
@@ -126,6 +129,11 @@ def _api(answers: Answers) -> APIRouter:
     async def brief(body: bodies.BriefBody, request: Request) -> Response:
         """Says what moved, why, and what may move next, with the track record."""
         return await briefs.answer(request, answers.brief, body)
+
+    @api.get("/progress", response_model=bodies.Progress)
+    async def progress(now: Annotated[str | None, Query(max_length=40)] = None) -> Response:
+        """Gives the moves of the running brief with this `now`, long before its news is read."""
+        return reply(answers.progress(now))
 
     @api.post("/explain", response_model=Explanation)
     async def explain(body: bodies.ExplainBody, request: Request) -> Response:
@@ -161,14 +169,17 @@ async def _explained(request: Request, error: Exception) -> Response:
     return reply(bodies.Fault(error.message, error.field), 422)
 
 
-def api_page(openapi: dict[str, Any], address: str, needs_token: bool) -> str:
+def api_page(openapi: dict[str, Any], address: str, needs_token: bool, own: dict[str, str]) -> str:
+    """`own` has this server's values for the examples' fields."""
+
     def curl(path: str, route: dict[str, Any]) -> str:
         parts = [f"curl -s {shlex.quote(address.rstrip('/') + path)}"]
         if needs_token and path.startswith("/api"):
             parts.append(f'-H "Authorization: Bearer ${TOKEN_VARIABLE}"')
         if body := route.get("requestBody"):
             name = body["content"]["application/json"]["schema"]["$ref"].rpartition("/")[2]
-            example = json.dumps(openapi["components"]["schemas"][name]["examples"][0])
+            fields = openapi["components"]["schemas"][name]["examples"][0]
+            example = json.dumps({key: own.get(key, value) for key, value in fields.items()})
             parts += ["-H 'Content-Type: application/json'", f"-d {shlex.quote(example)}"]
         return " \\\n  ".join(parts)
 

@@ -241,6 +241,7 @@ def test_the_command_needs_only_the_demos_folder(models, world_model, attributor
         finally:
             p.send_signal(signal.SIGINT)
         assert "Traceback" not in p.stderr.read()
+    assert loaded.pop("last_day") == "2025-11-25"
     assert loaded == {"attributor": True, "calibration": True, "markets": 4, "invented": False}
     assert p.returncode == 130
 

@@ -36,7 +36,7 @@ def test_by_keyboard_from_a_search_to_a_link(visit, url, models, records):
     shown = settled(page)
     for value in (forecast.price, forecast.outlook.lower, forecast.outlook.upper):
         assert f"{value:.3f}" in shown
-    heaviest = max(forecast.news, key=lambda item: item.weight)
+    heaviest = models.explain(last).news[0]
     expect(page.locator("#news tbody tr").first).to_contain_text(heaviest.title)
     expect(page.locator("#news tbody tr").first).to_contain_text(f"{heaviest.weight:.0%}")
     assert models.explain(last).verdict in shown

@@ -198,9 +198,10 @@ def test_the_docs_calls_run_and_every_field_is_described(visit, serve, corpus):
     page.goto(f"{url}docs")
     expect(page.locator("#AcrossBody")).to_contain_text("news (required)")
     expect(page.locator("#AcrossBody")).to_contain_text("at most 60")
+    expect(page.locator("#SimulateBody")).to_contain_text("at most 1000 entries")
     for call in page.locator("pre").all_inner_texts():
         answer = json.loads(subprocess.check_output(call, shell=True))
-        assert "error" not in answer or "/explain" in call  # That example names a demo's market.
+        assert "error" not in answer
     schemas = requests.get(f"{url}openapi.json").json()["components"]["schemas"]
     fields = [(name, *x) for name, s in schemas.items() for x in s.get("properties", {}).items()]
     assert [(name, key) for name, key, field in fields if "description" not in field] == []

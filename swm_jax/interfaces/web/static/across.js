@@ -1,18 +1,19 @@
 // Shows what each headline does across the markets, with each exclusive event's total.
 
-import { chart, pathSeries } from "./chart.js";
+import { BANDS, chart, pathSeries } from "./chart.js";
 import { $, change, element, interval, linkTo, notesOf, percent, price, quiet, table, when, withReason } from "./dom.js";
 
 const PANELS = 6;
 const LEAST_MOVE = 0.0005; // A market that was not read is listed only if it moves this much.
+const AFFECTED = 0.005; // A smaller move is under half of a usual tick.
 
 export function showAcross({ impacts, totals, notes }) {
   const names = [...new Set(impacts.map(({ name }) => name))];
   const own = (list, name) => list.filter((each) => each.name === name);
   $("answers").replaceChildren(
     ...names.map((name, i) => section(name, `c${i}`, own(impacts, name), own(totals, name))),
-    quiet("Alone is the market's own answer, before it was fitted to its event. The fans hold the middle 50%, 80% " +
-      "and 90% of the prices. These are a model's associations, not proof of a cause."),
+    quiet("Alone is the market's own answer, before it was fitted to its event. A market that was not read only " +
+      "follows its event. These are a model's associations, not proof of a cause."),
     notesOf({ notes }),
   );
 }
@@ -34,11 +35,17 @@ function section(name, kind, impacts, totals) {
       element("bdi", {}, question), `” add up to ${price(total.before)} before and ${price(total.after)} after. ` +
       `Asked alone, they add up to ${price(total.own)}.`);
   });
-  return element("section", {},
-    element("h3", { dir: "auto" }, `What if: ${name}`),
+  const title = element("h3", { dir: "auto" }, `What if: ${name}`);
+  const all = table(`across-${kind}`, ["Market", "Now", "As of", "Move", "Expected", "Alone", "Weight", `Range on ${impacts[0].path.at(-1).day}`], rows);
+  if (impacts.every(({ move }) => Math.abs(move) < AFFECTED)) {
+    return element("section", {}, title,
+      element("p", { className: "unaffected notice" }, `This headline affects no market. None is expected to move by as much as ${AFFECTED}.`),
+      element("details", {}, element("summary", {}, "The markets that were tried"), all));
+  }
+  return element("section", {}, title,
     element("div", { className: "panels" }, ...listed.slice(0, PANELS).map((impact) => panel(impact, kind, link(impact)))),
-    ...sums,
-    table(`across-${kind}`, ["Market", "Now", "As of", "Move", "Expected", "Alone", "Weight", `Range on ${impacts[0].path.at(-1).day}`], rows));
+    quiet(`The coloured line is the expected price after the headline. ${BANDS}`),
+    ...sums, all);
 }
 
 function panel({ question, history, path }, kind, link) {

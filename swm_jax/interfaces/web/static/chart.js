@@ -1,11 +1,16 @@
 // Draws prices over time as SVG, with a readout of one day. A series' CSS class sets its colour.
 
-import { dayOf, element, interval, mark, price } from "./dom.js";
+import { dayOf, element, interval, mark, price, quiet } from "./dom.js";
 
 const DAY = 86400;
 const MARGIN = { left: 40, right: 26, top: 10, bottom: 24 };
 const LABEL_HEIGHT = 13;
 const UNLIKELY = 0.1; // A headline that is lighter than this is drawn faint and dotted.
+// However long the history is, each day ahead gets this share of the width, up to a total.
+const DAY_AHEAD = 0.06, ALL_AHEAD = 0.25;
+
+export const BANDS = "From dark to light, the shaded bands should hold the price 50%, 80% and 90% of the time. " +
+  "The brackets give the 90% range.";
 
 // Turns a simulated path into a series that starts at the last price.
 export function pathSeries(last, path, more) {
@@ -14,8 +19,24 @@ export function pathSeries(last, path, more) {
   return { points: [{ ...last, isStart: true }, ...points], ...more, kind: more.kind + (faint ? " unlikely" : "") };
 }
 
-// Each series has a `kind` (its CSS class), a `name`, a `sign`, and `points` as {t, p, outlook}. With
-// `fan`, its ranges are drawn, and with `label`, its sign stands at its end.
+// Returns the share of the width that the days after the history get, and whether that stretches them.
+function ahead(series) {
+  const history = series[0].points, now = history.at(-1).t;
+  const end = Math.max(...series.map(({ points }) => points.at(-1).t));
+  const own = (end - now) / (end - history[0].t), least = Math.min(ALL_AHEAD, (DAY_AHEAD * (end - now)) / DAY);
+  return { now, share: Math.max(own, least), isStretched: least > own };
+}
+
+// Names each line of a chart, and says what its bands mean.
+export function keyOf(series) {
+  const names = series.map(({ kind, sign, name, title }) => element("span", {}, mark(kind, sign), element("bdi", {}, title ?? name)));
+  const hasBands = series.some(({ fan, points }) => fan && points.at(-1).outlook);
+  const words = [hasBands && BANDS, ahead(series).isStretched && "The days ahead are drawn wider than the past."];
+  return element("div", { id: "key" }, element("p", { className: "key" }, ...names), quiet(words.filter(Boolean).join(" ")));
+}
+
+// The first series is the history. Each has a `kind` (its CSS class), a `name`, a `sign`, and `points`
+// as {t, p, outlook}. With `fan`, its ranges are drawn, and with `label`, its sign stands at its end.
 export function chart(series, description) {
   const svg = document.createElementNS("http://www.w3.org/2000/svg", "svg");
   const readout = element("p", { className: "readout" });
@@ -81,7 +102,10 @@ function draw(svg, series, times) {
   const reach = ({ points, fan }) => points.flatMap(({ p, outlook }) => [p, ...(fan && outlook ? outlook.quantiles : [])]);
   const ticks = priceTicks(series.flatMap(reach), height < 200 ? 3 : 6);
   const right = width - MARGIN.right, bottom = height - MARGIN.bottom;
-  const x = (t) => MARGIN.left + ((right - MARGIN.left) * (t - times[0])) / (times.at(-1) - times[0]);
+  const { now, share } = ahead(series), split = right - share * (right - MARGIN.left);
+  const x = (t) => (t < now
+    ? split - ((split - MARGIN.left) * (now - t)) / (now - times[0])
+    : split + ((right - split) * (t - now)) / (times.at(-1) - now));
   const y = (p) => bottom - ((bottom - MARGIN.top) * (p - ticks[0])) / (ticks.at(-1) - ticks[0]);
   const joined = (points) => points.map(({ t, p }) => `${x(t)},${y(p)}`).join(" ");
 

@@ -21,15 +21,22 @@ export const quiet = (text) => element("p", { className: "quiet" }, text);
 export const linkTo = (view, ...children) => element("a", { href: `#${new URLSearchParams(view)}` }, ...children);
 export const withReason = (name, reason) => [name, reason && element("small", { className: "quiet", dir: "auto" }, reason)];
 
+// A browser would break a date at its hyphens, so a cell breaks only before a date or a time.
+const inLines = (text) => text.replace(/ (?=\(due |at \d\d:|(?<=on )\d{4}-)/, "\n");
+
 // Each row is the nodes of its name, and then the text of each cell.
 export function table(id, names, rows) {
-  const head = element("tr", {}, ...names.map((name) => element("th", { scope: "col" }, name)));
-  const body = rows.map(([first, ...cells]) => {
-    const row = element("tr", {}, element("th", { scope: "row" }, ...first));
-    cells.forEach((text, i) => (row.appendChild(element("td", {}, text)).dataset.name = names[i + 1]));
-    return row;
-  });
-  return element("table", { id, className: "stacked" }, element("thead", {}, head), element("tbody", {}, ...body));
+  const head = element("tr", {}, ...names.map((name) => element("th", { scope: "col" }, inLines(name))));
+  const body = rows.map(([first, ...cells]) =>
+    element("tr", {}, element("th", { scope: "row" }, ...first), ...cells.map((text) => element("td", {}, inLines(text)))));
+  return stacked(element("table", { id }, element("thead", {}, head), element("tbody", {}, ...body)));
+}
+
+// Gives each cell its column's name, so that a narrow page can stack the cells of a row.
+export function stacked(table) {
+  for (const cell of table.querySelectorAll("td")) cell.dataset.name = table.rows[0].cells[cell.cellIndex].textContent;
+  table.classList.add("stacked");
+  return table;
 }
 
 export const notesOf = (...answers) =>

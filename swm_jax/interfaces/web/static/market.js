@@ -1,20 +1,24 @@
 // Shows one market: its forecast, its what-ifs, and the news of its day.
 
-import { chart, pathSeries } from "./chart.js";
+import { chart, keyOf, pathSeries } from "./chart.js";
 import { $, change, element, interval, mark, notesOf, percent, price, quiet, table, when, withReason } from "./dom.js";
 
 const COLOURS = 6;
 const MOST_FANS = 3; // More fans than this would hide each other.
 
 // A model that gives ranges knows the size of a move only roughly, so we round its prices.
-const about = (value) => `about ${value.toFixed(2)}`;
-const range = (ends) => (ends ? ends.map((end) => end.toFixed(2)).join(" to ") : "–");
+// Near 0 or 1, two places would round them all to the same.
+const places = (...values) => (values.some((value) => value < 0.05 || value > 0.95) ? 3 : 2);
+const about = (value) => `about ${value.toFixed(places(value))}`;
+const range = (ends) => (ends ? ends.map((end) => end.toFixed(places(...ends))).join(" to ") : "–");
 const isRough = (results) => results.some((result) => result.range);
 const headline = (text, reason) => withReason(element("bdi", {}, text), reason);
 
 export function showMarket({ simulation, forecast, explanation }) {
   $("summary").textContent = summaryOf(simulation, forecast);
-  $("chart").replaceChildren(chart(seriesOf(simulation, forecast), $("summary").textContent));
+  $("move").replaceChildren(...(explanation ? moveOf(explanation) : []));
+  const series = seriesOf(simulation, forecast);
+  $("chart").replaceChildren(chart(series, $("summary").textContent), keyOf(series));
   $("answers").replaceChildren(
     ...(simulation.simulations.length ? whatIfs(simulation) : []),
     everyDay(simulation),
@@ -23,13 +27,18 @@ export function showMarket({ simulation, forecast, explanation }) {
   );
 }
 
+function moveOf({ day, before_price, move, verdict }) {
+  const way = move ? `${move > 0 ? "rose" : "fell"} from ${price(before_price)} to` : "stayed at";
+  return [element("b", {}, `On ${day} the price ${way} ${price(before_price + move)}. `), element("bdi", { id: "verdict" }, verdict)];
+}
+
 function seriesOf({ market, no_news, simulations }, forecast) {
   const last = market.history.at(-1), fan = simulations.length <= MOST_FANS;
   const next = forecast && { t: market.target.t, p: forecast.price, outlook: forecast.outlook };
   return [
     { kind: "history", name: "Price", sign: "━", points: market.history },
     pathSeries(last, no_news, { kind: "no-news", name: "No news", sign: "╍", fan: !(fan && simulations.length) }),
-    ...simulations.map((s, i) => pathSeries(last, s.path, { kind: `c${i % COLOURS}`, name: "", sign: `${i + 1}`, label: true, fan })),
+    ...simulations.map((s, i) => pathSeries(last, s.path, { kind: `c${i % COLOURS}`, name: "", title: s.news, sign: `${i + 1}`, label: true, fan })),
     next && { kind: "forecast", name: "Forecast", sign: "●", points: [{ ...last, isStart: true }, next], fan: true },
     market.target.p !== null && { kind: "target", name: "What happened", sign: "○", points: [market.target] },
   ].filter(Boolean);
@@ -74,15 +83,17 @@ function everyDay({ no_news, simulations }) {
 }
 
 function news(forecast, explanation) {
-  const items = [...(forecast?.news ?? [])].sort((a, b) => b.weight - a.weight);
+  const answer = explanation ?? forecast, items = [...(answer?.news ?? [])].sort((a, b) => b.weight - a.weight);
+  const weights = (before, weight) => (explanation ? [before, weight] : [weight]).map(percent);
   const rough = isRough(items);
   const rows = items.map((item) => [
-    headline(item.title ?? "(untitled)", item.reason), rough ? range(item.range) : change(item.effect), percent(item.weight),
+    headline(item.title ?? "(untitled)", item.reason), rough ? range(item.range) : change(item.effect), ...weights(item.prior, item.weight),
   ]);
-  if (rows.length) rows.push([["None of these"], rough ? "–" : change(0), percent(forecast.null_weight)]);
-  const verdict = !forecast
-    ? "Weighing the news needs an attributor. Start the server with one."
-    : (explanation?.verdict ?? (rows.length ? "" : "There is no news for this day."));
-  return element("section", {}, element("h3", {}, "The day's news"), element("p", { id: "verdict", dir: "auto" }, verdict),
-    rows.length && table("news", ["Headline", rough ? "If the cause (80%)" : "Effect", "Weight"], rows));
+  if (rows.length) rows.push([["None of these"], rough ? "–" : change(0), ...weights(forecast.null_weight, answer.null_weight)]);
+  const lead = !forecast ? "Weighing the news needs an attributor. Start the server with one."
+    : rows.length ? "A weight is the chance that the headline is the cause of the day's move."
+    : "There is no news for this day.";
+  const names = explanation ? ["Weight before the move", "Weight after it"] : ["Weight"];
+  return element("section", {}, element("h3", {}, "The day's news"), quiet(lead),
+    rows.length && table("news", ["Headline", rough ? "If the cause (80%)" : "Effect", ...names], rows));
 }

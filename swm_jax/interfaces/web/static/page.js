@@ -2,17 +2,20 @@
 // whatever it says. So a link reproduces a view, and Back undoes a step.
 
 import { showAcross } from "./across.js";
+import { showBrief } from "./brief.js";
 import { $, dayOf, element, linkTo, price } from "./dom.js";
 import { showMarket } from "./market.js";
 
 const PASTED = ["question", "prices", "date", "rules"];
-const FIELDS = { days: "Days ahead", day: "Day", date: "Day", prices: "Prices", question: "Question", rules: "Rules", news: "Headlines" };
+const FIELDS = { days: "Days ahead", day: "Day", date: "Day", now: "Day", prices: "Prices", question: "Question", rules: "Rules", news: "Headlines" };
 const TYPING_MS = 200;
+const DAY = 86400;
 
 let loaded = null;
 // This cancels the requests of a view that the user has left, and the server then stops their work.
 let asking = new AbortController();
 let latestSearch = 0, typing = 0;
+let briefed = null; // The day of the finished brief that the page holds.
 
 async function call(route, body, signal) {
   const token = sessionStorage.getItem("token");
@@ -48,7 +51,8 @@ function currentView() {
     given.get("view") === "across" ? ["across", pick(["view", "event_id", "date"])]
     : given.get("market_id") ? ["market", pick(["market_id", "day"])]
     : given.get("question") || given.get("prices") ? ["market", pick(PASTED)]
-    : [loaded?.markets && loaded.attributor ? "brief" : "empty", {}];
+    : loaded?.markets && loaded.attributor ? ["brief", pick(["day"])]
+    : ["empty", {}];
   const isValid = Number.isInteger(days) && days >= 1 && days <= Number($("days").max);
   return { kind, subject, news: given.getAll("news").filter((x) => x.trim()), days: isValid ? days : Number($("days").defaultValue) };
 }
@@ -58,10 +62,37 @@ function addressOf({ subject, news, days }) {
   return `#${new URLSearchParams(pairs)}`;
 }
 
-function go(address) {
+// Shows a view. `answer` selects what to bring on screen, since on a phone it is far below the forms.
+async function go(address, answer) {
+  keepScroll();
   if (address !== location.hash) history.pushState(null, "", address);
   fillForms();
-  return show();
+  const isShown = await show();
+  if (isShown && answer) document.querySelector(answer)?.scrollIntoView({ block: "nearest" });
+}
+
+// The browser would restore the position before the view is drawn, so the page does it.
+history.scrollRestoration = "manual";
+function keepScroll() {
+  if ($("result").getAttribute("aria-busy") === "false") history.replaceState({ scrollY }, "");
+}
+
+async function showAgain() {
+  const top = history.state?.scrollY;
+  fillForms();
+  if ((await show()) && top !== undefined) scrollTo(0, top);
+}
+
+// Puts the day in the address, so that it shows the same view tomorrow.
+function pin(address) {
+  history.replaceState(history.state, "", address);
+  markCurrent();
+}
+
+function fillDate() {
+  const { subject } = currentView(), day = subject.date ?? subject.day ?? "";
+  // Setting even the same value would end a number that is half typed.
+  if ($("as-of").value !== day) $("as-of").value = day;
 }
 
 // Returns the view that the forms describe, for this subject.
@@ -78,12 +109,15 @@ function fillForms() {
   $("paste").open ||= isPasted;
   $("headlines").value = news.join("\n");
   $("days").value = days;
-  $("as-of").value = kind === "across" ? (subject.date ?? "") : "";
+  fillDate();
   markCurrent();
 }
 
 function markCurrent() {
-  const { kind, subject } = currentView();
+  const { kind, subject, news, days } = currentView(), day = Date.parse(subject.day) / 1000;
+  // A market's day is that of its forecast, which starts from the prices of the day before.
+  const date = kind === "across" ? subject.date : day ? dayOf(kind === "market" ? day - DAY : day) : "";
+  $("to-across").href = addressOf({ subject: { view: "across", date }, news, days });
   const set = (link, isCurrent) => (isCurrent ? link.setAttribute("aria-current", "page") : link.removeAttribute("aria-current"));
   for (const link of $("found").querySelectorAll("a")) set(link, link.dataset.market === subject.market_id);
   for (const name of ["brief", "across"]) set($(`to-${name}`), kind === name);
@@ -115,16 +149,27 @@ function showHeading(market, day) {
 const VIEWS = {
   empty: async () => setTitle(""),
 
-  async brief(_, ask) {
+  async brief({ subject: { day } }, ask) {
     setTitle("Brief");
-    // The server's template escapes all text, and the page's policy lets no inserted script run.
-    $("brief").innerHTML = (await ask("brief", { html: true })).html;
+    if (day === briefed) return;
+    briefed = null;
+    briefed = dayOf((await showBrief(day, ask)).now);
+    pin(`#day=${briefed}`);
+    if (!day) fillDate();
   },
 
-  async across({ subject: { event_id, date }, news, days }, ask) {
-    setTitle(event_id ? `One headline across event ${event_id}` : "One headline across all markets");
-    if (news.length) showAcross(await ask("across", { event_id, date, news, days }));
-    else $("answers").replaceChildren();
+  async across(view, ask) {
+    const { subject, news, days } = view, { event_id } = subject;
+    setTitle(event_id ? "One headline across an event" : "One headline across all markets");
+    const { last_day } = await ask("loaded"), date = subject.date ?? last_day;
+    pin(addressOf({ ...view, subject: { ...subject, date } }));
+    if (!subject.date) fillDate();
+    if (!news.length) return $("answers").replaceChildren();
+    // The last day starts from the latest prices, as one market does, and not from its close.
+    const answer = await ask("across", { event_id, date: date === last_day ? null : date, news, days });
+    const favourite = answer.impacts.reduce((a, b) => (b.before_price > a.before_price ? b : a));
+    if (event_id) setTitle(`One headline across the event of “${favourite.question}”`);
+    showAcross(answer);
   },
 
   async market(view, ask) {
@@ -139,17 +184,17 @@ const VIEWS = {
       throw Object.assign(error, { isPartly: Boolean(bare), hasHeading: Boolean(latest) });
     });
     const { market_id, day, target, history: prices } = simulation.market;
-    // Put the day in the link, so that the link shows the same view tomorrow.
     const dated = market_id === null ? { ...subject, date: dayOf(prices.at(-1).t) } : { market_id, day };
     const forecast = loaded.attributor && market_id !== null ? await ask("forecast", dated) : null;
     const explanation = forecast && target.p !== null ? await ask("explain", dated) : null;
-    history.replaceState(null, "", addressOf({ ...view, subject: dated }));
+    pin(addressOf({ ...view, subject: dated }));
     showHeading(simulation.market, day);
     showMarket({ simulation, forecast, explanation });
     $("market").hidden = false;
   },
 };
 
+// Returns whether the view was drawn, with no fault and before the user left it.
 async function show() {
   asking.abort();
   const view = currentView(), { kind, subject } = view, { signal } = (asking = new AbortController());
@@ -165,9 +210,10 @@ async function show() {
   }
   $("result").dataset.kind = kind;
   for (const name of ["empty", "brief"]) $(name).hidden = kind !== name;
-  $("heading").hidden = $("what-if").hidden = kind === "empty" || kind === "brief";
+  $("heading").hidden = kind === "empty";
+  $("what-if").hidden = $("title").hidden = kind === "empty" || kind === "brief";
   $("day-field").hidden = !subject.market_id;
-  $("as-of-field").hidden = kind !== "across";
+  $("as-of-field").hidden = kind === "market";
   $("result").setAttribute("aria-busy", "true");
   report({ status: "Working…" });
   try {
@@ -178,11 +224,12 @@ async function show() {
     if (signal.aborted) return;
     // Remove the earlier answers, which would look like answers to this request.
     $("market").hidden = !error.isPartly;
-    if (!error.isPartly) for (const id of ["answers", "brief"]) $(id).replaceChildren();
+    if (!error.isPartly) $(kind === "brief" ? "brief" : "answers").replaceChildren();
     if (kind === "market" && !error.hasHeading) $("heading").hidden = true;
     report({ error: error.message });
   }
   $("result").setAttribute("aria-busy", "false");
+  return $("fault").hidden;
 }
 
 async function search() {
@@ -212,8 +259,7 @@ async function start() {
   $("to-brief").hidden = !(loaded.markets && loaded.attributor);
   $("paste").open ||= !loaded.markets;
   await search();
-  fillForms();
-  await show();
+  await showAgain();
 }
 
 const reporting = (action) => async (event) => {
@@ -251,22 +297,25 @@ on(document, "click", (event) => {
   const address = event.target.closest("a[href^='#']")?.getAttribute("href");
   if (!address || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
-  if (!event.target.closest("#found")) scrollTo(0, 0);
-  return go(address);
+  if (event.target.closest("#found")) return go(address, "#chart");
+  const showing = go(address);
+  scrollTo(0, 0);
+  return showing;
 });
-on($("paste-form"), "submit", () => {
-  const isSame = $("question").value === currentView().subject.question;
-  return go(addressOf({ ...typed(pasted()), ...(!isSame && { news: [] }) }));
-});
+on($("paste-form"), "submit", () => go(addressOf(typed(pasted())), "#chart"));
 on($("day"), "change", () => go(addressOf(typed({ ...currentView().subject, day: $("day").value }))));
+// While a date is being typed, the field holds days such as 00 and years such as 0002.
+const isHalfTyped = () => $("as-of").validity.badInput || $("as-of").value.startsWith("0");
 on($("as-of"), "change", () => {
-  // While a year is being typed, the field holds years such as 0002.
-  if (!$("as-of").value.startsWith("0")) return go(addressOf(typed({ ...currentView().subject, date: $("as-of").value })));
+  if (isHalfTyped()) return;
+  const { kind, subject } = currentView(), date = $("as-of").value;
+  return go(kind === "brief" ? `#day=${date}` : addressOf(typed({ ...subject, date })));
 });
+on($("as-of"), "blur", () => isHalfTyped() && fillDate());
 on($("what-if-form"), "submit", () => {
   const { kind, subject } = currentView();
   if (!$("days").checkValidity()) throw new Error(`Days ahead: Give a whole number from 1 to ${$("days").max}.`);
-  return go(addressOf(typed(kind === "market" && !subject.market_id ? pasted() : subject)));
+  return go(addressOf(typed(kind === "market" && !subject.market_id ? pasted() : subject)), "#what-ifs tbody tr, .panels > div, .unaffected");
 });
 on($("suggest"), "click", () => {
   $("headlines").value = $("suggest").value;
@@ -281,8 +330,6 @@ on($("copy"), "click", async () => {
   $("copy").textContent = "Link copied";
   setTimeout(() => ($("copy").textContent = "Copy link"), 2000);
 });
-on(window, "popstate", () => {
-  fillForms();
-  return loaded && show();
-});
+on(window, "scrollend", keepScroll);
+on(window, "popstate", () => loaded && showAgain());
 reporting(start)();
