@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from swm_jax.analyst.brief.briefer import LARGE_MOVE
+from swm_jax.analyst.brief.moves import LARGE_MOVE
 from swm_jax.corpus.records import read_transitions
 from swm_jax.method.candidates import NewsPolicy, candidate_scores, choose_candidates
 from swm_jax.method.sampling import JUMP_Z

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from swm_jax.analyst.across import about, choose, groups_of
 from swm_jax.analyst.agreement import forecast_together
-from swm_jax.analyst.brief.briefer import Move
+from swm_jax.analyst.brief.moves import Move
 from swm_jax.analyst.brief.morning import Morning
 from swm_jax.analyst.explanations import Explanation
 from swm_jax.analyst.paths import follow

@@ -43,7 +43,7 @@ def valued(snapshot: Snapshot, positions: Sequence[Position], start: float) -> l
                 sums["gain_on_cost"] = sums["worth"] - held.shares * held.cost
             sums |= {"before_price": prices[0], "latest_price": prices[1]}
         rounded = {key: round(x, 6) + 0.0 for key, x in sums.items()}
-        briefs.append(PositionBrief(**asdict(held), question=market.question, note=note, **rounded))
+        briefs.append(PositionBrief(**asdict(held) | rounded, question=market.question, note=note))
     return sorted(briefs, key=lambda x: -abs(x.gain or 0))
 
 
