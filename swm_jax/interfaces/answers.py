@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 
 from swm_jax.analyst.across import about, choose, groups_of
 from swm_jax.analyst.agreement import forecast_together
-from swm_jax.analyst.brief.moves import Move
 from swm_jax.analyst.brief.morning import Morning
+from swm_jax.analyst.brief.moves import Move
 from swm_jax.analyst.explanations import Explanation
 from swm_jax.analyst.paths import follow
 from swm_jax.analyst.scenarios import NewsPlan, typed

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from swm_jax.analyst.brief.moves import close_at
 from swm_jax.analyst.positions import Position
@@ -42,7 +42,7 @@ def valued(snapshot: Snapshot, positions: Sequence[Position], start: float) -> l
             if held.cost is not None:
                 sums["gain_on_cost"] = sums["worth"] - held.shares * held.cost
             sums |= {"before_price": prices[0], "latest_price": prices[1]}
-        rounded = {key: round(x, 6) + 0.0 for key, x in sums.items()}
+        rounded: dict[str, Any] = {key: round(x, 6) + 0.0 for key, x in sums.items()}
         briefs.append(PositionBrief(**asdict(held) | rounded, question=market.question, note=note))
     return sorted(briefs, key=lambda x: -abs(x.gain or 0))
 
