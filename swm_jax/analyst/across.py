@@ -41,7 +41,7 @@ def choose(
     names = [markets] if isinstance(markets, str | int) else list(markets)
     with nullcontext(corpus) if isinstance(corpus, Corpus) else open_corpus(corpus) as opened:
         snapshot = Snapshot.on(opened, day)
-        held = [] if positions is None else read_positions(positions, Markets(opened))
+        held = [] if positions is None else read_positions(positions, Markets(opened), day)
         named = named_states(opened, names, day) if names else []
         for state in (state for state in named if event not in (None, state.event_id)):
             raise SwmError(f"Market {state.market_id} is in event {state.event_id}.", field="event")
@@ -67,7 +67,7 @@ def _asked(
     day: date | None,
 ) -> Asked:
     """The `wanted` markets are read under every timeline, and those `found` under their own."""
-    pins = [_pins(snapshot, timeline) for _, timeline in plan.timelines]
+    pins = [_pins(snapshot, timeline, day) for _, timeline in plan.timelines]
     states = list(dict.fromkeys(chain(wanted, *found, *pins)))
     groups = dict(zip(states, groups_of(snapshot.corpus, states, day), strict=True))
     scenarios = [
@@ -78,11 +78,11 @@ def _asked(
     return Asked(scenarios, dict.fromkeys(groups.values(), plan.length), plan.are_headlines, wanted)
 
 
-def _pins(snapshot: Snapshot, timeline: Timeline) -> dict[State, float]:
+def _pins(snapshot: Snapshot, timeline: Timeline, day: date | None) -> dict[State, float]:
     pins: dict[State, float] = {}
     for text in timeline.get(SUPPOSED, ()):
         name, price = read_supposition(str(text))
-        market = (markets := Markets(snapshot.corpus)).find(name)
+        market = (markets := Markets(snapshot.corpus)).find(name, day)
         if not (state := snapshot.state(market)):
             raise SwmError(
                 f"{markets.questions[market]!r} is not open on {day_of(snapshot.now)}. Suppose "

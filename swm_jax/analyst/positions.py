@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import date
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -38,8 +39,11 @@ class Position:
         return self.worth(after) - self.worth(before)
 
 
-def read_positions(source: Any, markets: Markets) -> list[Position]:
-    """Reads a file of any kind that an import does, a DataFrame, or a list of dicts."""
+def read_positions(source: Any, markets: Markets, day: date | None = None) -> list[Position]:
+    """Reads a file of any kind that an import does, a DataFrame, or a list of dicts.
+
+    Words that match several markets stand for the one that is open on `day`.
+    """
     import pandas as pd
 
     from swm_jax.corpus.importing.formats import read_source
@@ -55,7 +59,7 @@ def read_positions(source: Any, markets: Markets) -> list[Position]:
     if not 0 < len(cells) <= MAX_POSITIONS:
         raise table.fault(f"List from 1 to {MAX_POSITIONS} positions, one in each row.")
     readers: dict[str, Callable[[str], Any]] = {
-        "market": partial(_market, markets),
+        "market": partial(_market, markets, day),
         "side": _side,
         "shares": partial(_shares, "semicolons" in table.form),
         "cost": partial(_cost, names["cost"]),
@@ -76,12 +80,12 @@ def _column(table: "Sheet", role: str) -> str:
     return str(found[0]) if found else ""
 
 
-def _market(markets: Markets, cell: str) -> str:
+def _market(markets: Markets, day: date | None, cell: str) -> str:
     if not cell:
         raise SwmError("Give a market's id, its address, or words from its question.")
     # A number is an id, or as a word, 26 would match any question about 2026.
     is_number = cell.isdecimal() and cell not in markets.questions
-    return markets.find(int(cell) if is_number else cell)
+    return markets.find(int(cell) if is_number else cell, day)
 
 
 def _side(cell: str) -> str:
