@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import date
 from functools import partial
+from io import StringIO
 from typing import TYPE_CHECKING, Any, Literal
 
 from swm_jax.corpus.lookup import Markets
@@ -40,18 +41,22 @@ class Position:
 
 
 def read_positions(source: Any, markets: Markets, day: date | None = None) -> list[Position]:
-    """Reads a file of any kind that an import does, a DataFrame, or a list of dicts.
+    """Reads a file of any kind that an import does, a DataFrame, a list of dicts or pasted text.
 
     Words that match several markets stand for the one that is open on `day`.
     """
     import pandas as pd
 
     from swm_jax.corpus.importing.formats import read_source
+    from swm_jax.corpus.importing.grids import read_csv
     from swm_jax.corpus.importing.options import ImportOptions
+    from swm_jax.corpus.importing.table import Sheet
 
-    table = read_source(
-        pd.DataFrame(source) if isinstance(source, list) else source, ImportOptions()
-    )
+    if isinstance(source, StringIO):
+        read_csv(table := Sheet("positions"), source.getvalue())
+    else:
+        frame = pd.DataFrame(source) if isinstance(source, list) else source
+        table = read_source(frame, ImportOptions())
     names = {role: _column(table, role) for role in COLUMNS}
     cells = table.cells
     is_total = cells[names["market"]].str.fullmatch(r"(?i)(grand )?totals?:?|sum|")

@@ -101,8 +101,9 @@ class Answers:
 
     def across(self, body: bodies.AcrossBody, advance: Advance = no_progress) -> bodies.AcrossReply:
         with located():
-            plan = NewsPlan.either(body.news, None, body.days)
-            asked = choose(self._corpus(), plan, body.market_ids, body.event_id, body.date)
+            plan = NewsPlan.either(body.news, None, body.days, body.suppose)
+            markets = body.market_ids, body.event_id, body.date, body.held
+            asked = choose(self._corpus(), plan, *markets)
             result = follow(self._swm, asked, advance, level=body.level)
         impacts = [
             bodies.ImpactReply(
@@ -112,10 +113,12 @@ class Answers:
                 move=x.move,
                 path=x.path,
                 no_news=x.no_news,
+                profit=result.profit(x),
             )
             for x in result.impacts
         ]
-        return bodies.AcrossReply(impacts, result.totals, result.notes)
+        profits = result.profits if result.positions else {}
+        return bodies.AcrossReply(impacts, result.totals, profits, result.notes)
 
     def brief(self, body: bodies.BriefBody, advance: Advance = no_progress) -> bodies.BriefReply:
         """Shows the ledger's track record, but adds nothing to it.
@@ -130,8 +133,10 @@ class Answers:
 
         with _connected_again(self._corpus()) as corpus, ExitStack() as stack:
             top = None if self._watchlist else bodies.MAX_BRIEFED
-            morning = Morning(corpus, self._watchlist, body.now, top)
-            progress = self._briefing[body.now] = bodies.Progress([*map(_moved, morning.moves)])
+            morning = Morning(corpus, self._watchlist, body.now, top, body.since, body.held)
+            progress = bodies.Progress([*map(_moved, morning.moves)])
+            if not body.positions:  # Any client may ask for it, and it would show what is held.
+                self._briefing[body.now] = progress
             stack.callback(self._briefing.clear)
             swm = borrow(lambda: self._swm)
             is_llm = all(isinstance(model, Remembering) for model in swm.models)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import date
+from io import StringIO
 from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -22,7 +23,7 @@ MAX_ITEMS = 30  # One request may have this many headlines or news items.
 MAX_PRICES = 1000
 MAX_RULES = 20_000  # This counts characters. Each headline's prompt repeats the rules.
 MAX_FOUND = 50
-MAX_ACROSS = 5  # Each of these headlines is read for ten markets.
+MAX_ACROSS = 5  # Each of these headlines is read for dozens of markets.
 MAX_BRIEFED = 12  # With no watchlist, a brief has this many markets.
 
 _PASTED = {"question": "Will the Ashholt bridge open this year?", "prices": [0.41, 0.44]}
@@ -110,11 +111,28 @@ class SimulateBody(MarketBody):
         return self
 
 
-class AcrossBody(BaseModel):
+class HoldingBody(BaseModel):
+    positions: list[dict[str, str | float | None]] | str | None = Field(
+        None,
+        description="What you hold: objects with market, side, shares and maybe cost, or such a "
+        "table as text. It is neither stored nor logged.",
+    )
+
+    @property
+    def held(self) -> Any:
+        """Text is a pasted table, and must never be taken for the name of a file."""
+        given = self.positions or None
+        return StringIO(given) if isinstance(given, str) else given
+
+
+class AcrossBody(HoldingBody):
     model_config = _example(news=[_HEADLINE], days=7)
 
-    news: list[Text] = Field(
-        min_length=1, max_length=MAX_ACROSS, description="Headlines, each taken alone."
+    news: list[Text] = Field([], max_length=MAX_ACROSS, description="Headlines, each taken alone.")
+    suppose: list[Text] = Field(
+        [],
+        max_length=MAX_ITEMS,
+        description="Pinned prices, as MARKET=yes, MARKET=no or MARKET=0.8.",
     )
     event_id: Id | None = Field(None, description="Keep to the markets of this event.")
     market_ids: list[Id] = Field([], max_length=MAX_ITEMS, description="Keep to these markets.")
@@ -123,12 +141,13 @@ class AcrossBody(BaseModel):
     level: Level = Field(DEFAULT_LEVEL, description="The share of outcomes that a range covers.")
 
 
-class BriefBody(BaseModel):
+class BriefBody(HoldingBody):
     model_config = _example()
 
     now: str | None = Field(
         None, max_length=40, description="A past moment to replay, as ISO text."
     )
+    since: Day | None = Field(None, description="Give the net moves after this day's close.")
     html: bool = Field(False, description="Whether to add the brief as the page shows it.")
 
 
@@ -229,12 +248,14 @@ class ImpactReply:
     move: float
     path: list[Simulation]
     no_news: list[Simulation]
+    profit: float | None
 
 
 @dataclass(frozen=True)
 class AcrossReply:
     impacts: list[ImpactReply]
     totals: list[Total]
+    profits: dict[str, float]
     notes: tuple[str, ...]
 
 

@@ -83,6 +83,8 @@ MEANINGS = {
     "price_at": "The time of the price, in Unix seconds.",
     "prices_at": "The time of the newest price, in Unix seconds.",
     "prior": "In an explanation, the item's weight before the move was known.",
+    "profit": "What your positions in the market are expected to gain, in dollars.",
+    "profits": "With positions, their whole expected gain under each headline, in dollars.",
     "published_at": "When the item was published, as ISO text.",
     "quantiles": "The prices at the levels 0.05, 0.1, 0.25, 0.5, 0.75, 0.9 and 0.95.",
     "question": "The market's question.",

@@ -17,6 +17,7 @@ from swm_jax.interfaces import bodies
 
 MAX_BYTES = 9_500  # With the protocol's envelope, a message is then under 10 KB.
 MAX_TEXT = 240
+MAX_STORIES = 4
 
 _FOR_CHARTS = ("quantiles", "shares", "days", "headlines_to_try", "history")
 _OF_A_DAY = (*OWN, "mean_price", "median_price", "point", "drift")
@@ -93,12 +94,15 @@ def briefed(brief: Brief, offset: int) -> str:
     def answer(some: list[Json]) -> Json:
         markets, absent = [x for x in some if "why" not in x], [x for x in some if "why" in x]
         record = brief.record and {"verdict": brief.verdict}
-        return whole | {"markets": markets, "absent": absent, "record": record}
+        stories = [x | {"news": x["news"][:1]} for x in whole["episodes"][:MAX_STORIES]]
+        return whole | {"markets": markets, "absent": absent, "record": record, "episodes": stories}
 
     details = (
         "Each market has only its likeliest headline, and `explain` gives the others. Any track "
         "record has only its verdict, and the command `swm brief` shows its table."
     )
+    if whole["episodes"][MAX_STORIES:]:
+        details += f" This has only {MAX_STORIES} of the {len(whole['episodes'])} episodes."
     return _page(answer, entries[offset:], offset, len(entries), "markets", details)
 
 

@@ -89,8 +89,6 @@ class Morning:
         positions: Any = None,
     ) -> None:
         present, entries = time.time(), _entries(watchlist)
-        held = [] if positions is None else read_positions(positions, Markets(corpus))
-        self._held = {position.market_id for position in held}
         self._corpus, self._entries, self._notes = corpus, entries, list[str]()
         self.unlogged: SwmError | None = None  # Why the forecasts did not reach the ledger.
         self._is_replay, moment = now is not None, int(present) if now is None else checked_now(now)
@@ -105,6 +103,9 @@ class Morning:
                 "it up to date."
             )
         self._snapshot = Snapshot(corpus, moment, moment - MAX_AGE)
+        day = None if now is None else day_of(moment)
+        held = [] if positions is None else read_positions(positions, Markets(corpus), day)
+        self._held = {position.market_id for position in held}
         self._since = None if since is None else _first_day(since, day_of(moment))
         moves, self._absent = self._moves(
             watchlist if isinstance(watchlist, str | PathLike) else None

@@ -5,7 +5,7 @@ import { $, change, element, linkTo, price, stacked, table } from "./dom.js";
 const POLL_MS = 500;
 
 // Returns the brief of this day, or with none, the latest.
-export async function showBrief(now, ask) {
+export async function showBrief(now, ask, more) {
   let isWaiting = true;
   async function poll() {
     await new Promise((resolve) => setTimeout(resolve, POLL_MS));
@@ -16,7 +16,7 @@ export async function showBrief(now, ask) {
   }
   $("brief").replaceChildren();
   poll().catch(() => {}); // The request for the brief itself reports any fault.
-  const { brief, html } = await ask("brief", { now, html: true }).finally(() => (isWaiting = false));
+  const { brief, html } = await ask("brief", { now, html: true, ...more }).finally(() => (isWaiting = false));
   // The server's template escapes all text, and the page's policy lets no inserted script run.
   $("brief").innerHTML = html;
   $("brief").querySelectorAll("table").forEach(stacked);

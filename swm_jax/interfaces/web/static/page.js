@@ -7,7 +7,7 @@ import { $, dayOf, element, linkTo, price } from "./dom.js";
 import { showMarket } from "./market.js";
 
 const PASTED = ["question", "prices", "date", "rules"];
-const FIELDS = { days: "Days ahead", day: "Day", date: "Day", now: "Day", prices: "Prices", question: "Question", rules: "Rules", news: "Headlines" };
+const FIELDS = { days: "Days ahead", day: "Day", date: "Day", now: "Day", prices: "Prices", question: "Question", rules: "Rules", news: "Headlines", suppose: "Suppose", since: "Moves since" };
 const TYPING_MS = 200;
 const DAY = 86400;
 
@@ -15,7 +15,7 @@ let loaded = null;
 // This cancels the requests of a view that the user has left, and the server then stops their work.
 let asking = new AbortController();
 let latestSearch = 0, typing = 0;
-let briefed = null; // The day of the finished brief that the page holds.
+let briefed = null; // The address of the finished brief that the page holds.
 
 async function call(route, body, signal) {
   const token = sessionStorage.getItem("token");
@@ -51,14 +51,16 @@ function currentView() {
     given.get("view") === "across" ? ["across", pick(["view", "event_id", "date"])]
     : given.get("market_id") ? ["market", pick(["market_id", "day"])]
     : given.get("question") || given.get("prices") ? ["market", pick(PASTED)]
-    : loaded?.markets && loaded.attributor ? ["brief", pick(["day"])]
+    : loaded?.markets && loaded.attributor ? ["brief", pick(["day", "since"])]
     : ["empty", {}];
   const isValid = Number.isInteger(days) && days >= 1 && days <= Number($("days").max);
-  return { kind, subject, news: given.getAll("news").filter((x) => x.trim()), days: isValid ? days : Number($("days").defaultValue) };
+  const [news, suppose] = ["news", "suppose"].map((key) => given.getAll(key).filter((x) => x.trim()));
+  return { kind, subject, news, suppose, days: isValid ? days : Number($("days").defaultValue) };
 }
 
-function addressOf({ subject, news, days }) {
-  const pairs = [...Object.entries(subject).filter(([, value]) => value), ...news.map((text) => ["news", text]), ["days", days]];
+function addressOf({ subject, news, suppose = [], days }) {
+  const lines = [...news.map((text) => ["news", text]), ...(subject.view ? suppose : []).map((text) => ["suppose", text])];
+  const pairs = [...Object.entries(subject).filter(([, value]) => value), ...lines, ["days", days]];
   return `#${new URLSearchParams(pairs)}`;
 }
 
@@ -93,21 +95,23 @@ function fillDate() {
   const { subject } = currentView(), day = subject.date ?? subject.day ?? "";
   // Setting even the same value would end a number that is half typed.
   if ($("as-of").value !== day) $("as-of").value = day;
+  if ($("since").value !== (subject.since ?? "")) $("since").value = subject.since ?? "";
 }
 
 // Returns the view that the forms describe, for this subject.
 function typed(subject) {
-  const news = $("headlines").value.split("\n").map((line) => line.trim()).filter(Boolean);
-  return { subject, news, days: $("days").checkValidity() ? $("days").value : currentView().days };
+  const [news, suppose] = ["headlines", "suppose"].map((id) => $(id).value.split("\n").map((line) => line.trim()).filter(Boolean));
+  return { subject, news, suppose, days: $("days").checkValidity() ? $("days").value : currentView().days };
 }
 
 const pasted = () => Object.fromEntries(PASTED.map((key) => [key, $(key).value]));
 
 function fillForms() {
-  const { kind, subject, news, days } = currentView(), isPasted = kind === "market" && !subject.market_id;
+  const { kind, subject, news, suppose, days } = currentView(), isPasted = kind === "market" && !subject.market_id;
   if (isPasted) for (const key of PASTED) $(key).value = subject[key] ?? "";
   $("paste").open ||= isPasted;
   $("headlines").value = news.join("\n");
+  $("suppose").value = suppose.join("\n");
   $("days").value = days;
   fillDate();
   markCurrent();
@@ -146,27 +150,30 @@ function showHeading(market, day) {
   $("day").value = day;
 }
 
+const held = () => $("positions").value.trim() || null;
+const briefAddress = (day, since) => `#${new URLSearchParams({ day: day ?? "", ...(since && { since }) })}`;
+
 const VIEWS = {
   empty: async () => setTitle(""),
 
-  async brief({ subject: { day } }, ask) {
+  async brief({ subject: { day, since } }, ask) {
     setTitle("Brief");
-    if (day === briefed) return;
+    if (briefAddress(day, since) === briefed) return;
     briefed = null;
-    briefed = dayOf((await showBrief(day, ask)).now);
-    pin(`#day=${briefed}`);
+    briefed = briefAddress(dayOf((await showBrief(day, ask, { since, positions: held() })).now), since);
+    pin(briefed);
     if (!day) fillDate();
   },
 
   async across(view, ask) {
-    const { subject, news, days } = view, { event_id } = subject;
+    const { subject, news, suppose, days } = view, { event_id } = subject;
     setTitle(event_id ? "One headline across an event" : "One headline across all markets");
     const { last_day } = await ask("loaded"), date = subject.date ?? last_day;
     pin(addressOf({ ...view, subject: { ...subject, date } }));
     if (!subject.date) fillDate();
-    if (!news.length) return $("answers").replaceChildren();
+    if (!news.length && !suppose.length) return $("answers").replaceChildren();
     // The last day starts from the latest prices, as one market does, and not from its close.
-    const answer = await ask("across", { event_id, date: date === last_day ? null : date, news, days });
+    const answer = await ask("across", { event_id, date: date === last_day ? null : date, news, suppose, positions: held(), days });
     const favourite = answer.impacts.reduce((a, b) => (b.before_price > a.before_price ? b : a));
     if (event_id) setTitle(`One headline across the event of “${favourite.question}”`);
     showAcross(answer);
@@ -214,6 +221,8 @@ async function show() {
   $("what-if").hidden = $("title").hidden = kind === "empty" || kind === "brief";
   $("day-field").hidden = !subject.market_id;
   $("as-of-field").hidden = kind === "market";
+  $("since-field").hidden = kind !== "brief";
+  $("suppose-field").hidden = kind !== "across";
   $("result").setAttribute("aria-busy", "true");
   report({ status: "Working…" });
   try {
@@ -255,7 +264,7 @@ async function start() {
   loaded = await call("loaded");
   $("token-form").hidden = true;
   $("invented-models").hidden = !loaded.invented;
-  $("search-form").hidden = $("to-across").hidden = !loaded.markets;
+  $("search-form").hidden = $("to-across").hidden = $("holdings").hidden = !loaded.markets;
   $("to-brief").hidden = !(loaded.markets && loaded.attributor);
   $("paste").open ||= !loaded.markets;
   await search();
@@ -309,9 +318,17 @@ const isHalfTyped = () => $("as-of").validity.badInput || $("as-of").value.start
 on($("as-of"), "change", () => {
   if (isHalfTyped()) return;
   const { kind, subject } = currentView(), date = $("as-of").value;
-  return go(kind === "brief" ? `#day=${date}` : addressOf(typed({ ...subject, date })));
+  return go(kind === "brief" ? briefAddress(date, subject.since) : addressOf(typed({ ...subject, date })));
 });
 on($("as-of"), "blur", () => isHalfTyped() && fillDate());
+on($("since"), "change", () => {
+  const { validity, value } = $("since");
+  if (!validity.badInput && !value.startsWith("0")) return go(briefAddress(currentView().subject.day, value));
+});
+on($("positions-form"), "submit", () => {
+  briefed = null;
+  return show();
+});
 on($("what-if-form"), "submit", () => {
   const { kind, subject } = currentView();
   if (!$("days").checkValidity()) throw new Error(`Days ahead: Give a whole number from 1 to ${$("days").max}.`);
