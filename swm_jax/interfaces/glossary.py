@@ -71,6 +71,7 @@ MEANINGS = {
     "point": "Whether the price is the mean or the median.",
     "Brief.positions": "What the moves made or lost on each position, if any were given.",
     "PositionBrief.cost": "What one share of that side cost.",
+    "Brief.gain": "What the moves made or lost on all positions, in dollars.",
     "PositionBrief.gain": "What the move made or lost, in dollars.",
     "PositionBrief.gain_on_cost": "Its worth less what it cost, in dollars.",
     "PositionBrief.note": "How the market ended, or why the gain is unknown.",

@@ -83,8 +83,8 @@ def make_server(answers: Answers) -> MCPServer:
 
         Name a market_id, or give a question and its daily prices, oldest first. With neither, it
         finds the open markets that the headline bears on, within any event_id. The date is that of
-        the last price, as 2026-01-31, and by default the latest. `suppose` pins loaded markets, as in
-        "MARKET=yes", "MARKET=no" or "MARKET=0.8". With `positions`, it gives their `profits`.
+        the last price, as 2026-01-31, and by default the latest. `suppose` pins loaded markets, as
+        in "MARKET=yes", "MARKET=no" or "MARKET=0.8". With `positions`, it gives their `profits`.
         """
         given: dict[str, Any] = {"news": news or [], "date": date, "days": days}
         if not (question or prices):

@@ -13,7 +13,7 @@ from typing import Any
 
 from swm_jax.analyst.brief.briefer import Briefer
 from swm_jax.analyst.brief.episodes import Episode, moves_together
-from swm_jax.analyst.brief.holdings import valued
+from swm_jax.analyst.brief.holdings import total, valued
 from swm_jax.analyst.brief.markets import DayMove, MarketBrief
 from swm_jax.analyst.brief.moves import Move, period_of
 from swm_jax.analyst.brief.result import Absent, Brief
@@ -217,6 +217,7 @@ class Morning:
             since=self._since,
             episodes=[Episode.of(some, judged) for some in together] if self._since else None,
             positions=self._positions or None,
+            gain=total(self._positions, "gain"),
         )
 
     def record(

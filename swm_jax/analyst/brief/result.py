@@ -75,11 +75,7 @@ class Brief:
     since: date | None = None  # The moves after this day's close make up the episodes.
     episodes: list[Episode] | None = None
     positions: list[PositionBrief] | None = None
-
-    @property
-    def gain(self) -> float | None:
-        """What the moves made on all positions whose gain is known, in dollars."""
-        return total(self.positions or [], "gain")
+    gain: float | None = None  # What the moves made on all positions whose gain is known.
 
     @property
     def held(self) -> set[str]:
@@ -176,7 +172,6 @@ class Brief:
     def as_json(self) -> dict[str, Any]:
         return asdict(self) | {
             "record": self.record,
-            "gain": self.gain,
             "may_move": [x.market_id for x in self.may_move],
         }
 

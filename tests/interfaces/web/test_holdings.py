@@ -61,7 +61,7 @@ def test_mcp(corpus):
 @needs_browser
 @pytest.mark.parametrize("width", [390, 900, 1400])
 def test_the_page_keeps_suppositions_in_its_link_and_positions_out(visit, home, width):
-    page = settled(visit(home, {"view": "across"}, viewport={"width": width, "height": 700}))
+    settled(page := visit(home, {"view": "across"}, viewport={"width": width, "height": 700}))
     page.get_by_text("Your positions").click()
     page.fill("#positions", TABLE)
     page.fill("#suppose", "Ben elected=yes")
@@ -70,7 +70,8 @@ def test_the_page_keeps_suppositions_in_its_link_and_positions_out(visit, home, 
     assert ("suppose=Ben" in page.url, "7100" in page.url) == (True, False)
     assert not scrolls_sideways(page)
     page.get_by_role("link", name="Brief").click()
-    settled(page).fill("#since", "2026-01-15")
+    settled(page)
+    page.fill("#since", "2026-01-15")
     expect(page).to_have_url(f"{home}#day=2026-01-20&since=2026-01-15")
     expect(page.locator("#brief")).to_contain_text("16.00")
     assert not scrolls_sideways(page)
