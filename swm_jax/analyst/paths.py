@@ -70,6 +70,7 @@ def follow(
         asked.are_headlines,
         asked.positions,
     )
+    result.supposed = _supposed(asked.scenarios)
     predictor.log(result.notes)
     return result
 
@@ -77,6 +78,15 @@ def follow(
 def _read(scenario: Scenario) -> list[State]:
     states = scenario.group.states if headlines_in(scenario.timeline) else ()
     return [state for state in states if state not in scenario.unread]
+
+
+def _supposed(scenarios: Sequence[Scenario]) -> list[str]:
+    """A pin's moves are shown under a headline's name, and must not pass for its work."""
+    pins: dict[str, list[str]] = {}
+    for x in (x for x in scenarios if x.pins):
+        own = (f"{x.group.states[i].question!r} is at {price:g}" for i, price in x.pins.items())
+        pins.setdefault(x.name, []).extend(own)
+    return [f"{name!r} supposes that {' and '.join(own)}." for name, own in pins.items()]
 
 
 def _shown(impacts: list[Impact], asked: Asked) -> list[Impact]:

@@ -148,6 +148,7 @@ class WhatIf(list[Simulation]):
         self.impacts = [x for x in impacts if x.path is not x.no_news]
         super().__init__(impact.first_day for impact in self.impacts)
         self.totals, self.are_headlines, self.positions = totals, are_headlines, positions
+        self.supposed: list[str] = []  # These notes say what was pinned.
         self.frame_index: pd.Index | None = None  # That of the frame which gave the news.
         markets = {
             id(x.no_news): [x._replace(name=NO_NEWS, path=x.no_news, read=False)] for x in impacts
@@ -165,10 +166,14 @@ class WhatIf(list[Simulation]):
 
     @property
     def notes(self) -> tuple[str, ...]:
-        notes = [note for own in self.markets for x in own for note in x.notes]
+        notes = [*self.supposed]
+        notes += [note for own in self.markets for x in own for note in x.notes]
         shown = {x.state.market_id for x in self.impacts}
         if closed := sorted({x.market_id for x in self.positions} - shown):
-            notes.append(f"These held markets are not open, and are left out: {', '.join(closed)}.")
+            notes.append(
+                "These held markets have closed or have no price on that day, so the profits leave "
+                f"them out: {', '.join(closed)}."
+            )
         return tuple(dict.fromkeys(notes))
 
     @property

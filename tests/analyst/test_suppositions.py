@@ -75,6 +75,11 @@ def test_refusals(ask, suppose, words):
         ask(suppose=suppose)
 
 
+def test_a_pin_beside_a_headline_is_named(ask):
+    notes = ask("Owl seen", suppose="Ben=yes").notes
+    assert notes[0] == "'Owl seen' supposes that 'Will Ben be elected mayor?' is at 1."
+
+
 def test_a_typed_market_takes_none():
     with pytest.raises(SwmError, match="Give a corpus"):
         SocialWorldModel(Fan()).roll_out(State.daily("Q?", [0.5]), {"a": {"suppose": "Q=yes"}})
@@ -87,7 +92,7 @@ def test_profits_by_hand_and_every_held_market_is_read(ask, tmp_path):
     assert result.profits == pytest.approx({"Ben leads": -50 * 1.5 / 7 - 30, "Snow falls": 7.5})
     assert all(x.read for x in result.impacts if x.state.market_id in ("Ada", "Ben", "x3"))
     assert result.to_frame()["profit"].sum() == pytest.approx(sum(result.profits.values()))
-    assert result.notes[-1].endswith("left out: over.")
+    assert result.notes[-1].endswith("leave them out: over.")
 
 
 def test_the_command_needs_no_model(swm, corpus, tmp_path, monkeypatch):
@@ -103,7 +108,8 @@ def test_the_command_needs_no_model(swm, corpus, tmp_path, monkeypatch):
     )
     shown = swm(*command, "--scenarios", file)
     total = next(line for line in shown.splitlines() if "Total" in line)
-    assert total.split() == ["Total", "+150.00", "+50.00"]
+    assert total.split()[-2:] == ["+150.00", "+50.00"]
+    assert "Total, without those" in total
     assert max(map(len, shown.splitlines())) <= 100
     ada = next(
         x

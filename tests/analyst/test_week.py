@@ -155,3 +155,12 @@ def test_the_command_fits_100_columns_and_keeps_positions_private(
     assert json.loads(swm(*command, "--json"))["positions"][0]["shares"] == 73519
     assert server.requests
     assert not any(x in ledger.read_text() + str(server.requests) for x in ("73519", "0.61873"))
+
+
+def test_a_position_with_an_old_price_keeps_its_worth(corpus):
+    with open_corpus(town(corpus)) as opened:
+        opened.add_market(Market("lag", "lag", "Will it lag?"))
+        opened.add_prices("lag", daily([0.6] * 19))
+    held = [{"market": "lag", "side": "yes", "shares": 100}]
+    (lag,) = brief(corpus, models=Fan(), positions=held).positions
+    assert (lag.worth, lag.gain, lag.note) == (60, None, "Its last price is from 2026-01-19.")

@@ -38,10 +38,12 @@ def valued(snapshot: Snapshot, positions: Sequence[Position], start: float) -> l
         prices, note = _prices(snapshot, markets[held.market_id], start)
         sums = {}
         if prices:
-            sums = {"worth": held.worth(prices[1]), "gain": held.gain(*prices)}
+            before, latest = prices
+            sums = {"worth": held.worth(latest), "latest_price": latest}
             if held.cost is not None:
                 sums["gain_on_cost"] = sums["worth"] - held.shares * held.cost
-            sums |= {"before_price": prices[0], "latest_price": prices[1]}
+            if before is not None:
+                sums |= {"gain": held.gain(before, latest), "before_price": before}
         rounded: dict[str, Any] = {key: round(x, 6) + 0.0 for key, x in sums.items()}
         briefs.append(PositionBrief(**asdict(held) | rounded, question=market.question, note=note))
     return sorted(briefs, key=lambda x: -abs(x.gain or 0))
@@ -49,8 +51,8 @@ def valued(snapshot: Snapshot, positions: Sequence[Position], start: float) -> l
 
 def _prices(
     snapshot: Snapshot, market: Market, start: float
-) -> tuple[tuple[float, float] | None, str | None]:
-    """Returns the price at `start` and the latest, if both are known, and anything to remark."""
+) -> tuple[tuple[float | None, float] | None, str | None]:
+    """Returns the price at `start` and the latest, where known, and anything to remark."""
     corpus, now = snapshot.corpus, snapshot.now
     first, latest = close_at(snapshot, market, start), latest_traded(corpus, market, now)
     end, payout = ended_at(corpus, market, now), market.paid(now)
@@ -63,7 +65,7 @@ def _prices(
     if end <= now:
         return None, f"It ended on {day_of(end)}, and its payout is unknown."
     if latest[0] <= start:
-        return None, f"Its last price is from {day_of(latest[0])}."
+        return (None, latest[1]), f"Its last price is from {day_of(latest[0])}."
     opened = f"It counts from its first close, on {day_of(first.t)}."
     return (first.p, latest[1]), opened if first.t > start else None
 

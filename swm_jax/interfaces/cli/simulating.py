@@ -118,7 +118,10 @@ def simulate(
             if scenarios
             else NewsPlan.either(news or (), None, 1, suppose)
         )
-        source, market = _located(corpus, market or [], exchange_url)
+        source: Any = corpus
+        market = market or []
+        if not (corpus and (suppose or positions)):  # Those are about the corpus's markets.
+            source, market = _located(corpus, market, exchange_url)
         plan = plan._replace(days=days or plan.days)
         asked = across.choose(source, plan, market, event, date, positions)
     else:

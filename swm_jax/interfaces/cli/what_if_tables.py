@@ -26,6 +26,8 @@ def print_what_if(result: "WhatIf", by_market: bool = True) -> None:
     """Leads with any positions. Then the tables go by market, or else by headline or scenario."""
     names = list(dict.fromkeys(x.name for x in result.impacts))
     rough = any(step.range for x in result.impacts for step in x.path)
+    for note in result.supposed:
+        _print_wrapped(note)
     if result.positions:
         _print_positions(result, names)
     if not by_market:
@@ -45,33 +47,36 @@ def print_what_if(result: "WhatIf", by_market: bool = True) -> None:
         "Alone is the market's own answer, before it was fitted to its event.": is_read
         and any(map(_is_tied, result.impacts)),
         "The sizes are rough, so trust their order more than their digits.": rough,
-        "Rivals and ladders follow a supposition by arithmetic, and other markets stay.": any(
-            not step.news and step.weight for x in result.impacts for step in x.path
-        ),
+        "Rivals and ladders follow a supposition by arithmetic.": bool(result.supposed),
         "--json has every day and market.": not (by_market and result.are_headlines),
     }
     _print_wrapped(" ".join(text for text, applies in legend.items() if applies))
     for note in (*result.notes, *[CAVEAT] * is_read):
-        _print_wrapped(note)
+        if note not in result.supposed:
+            _print_wrapped(note)
 
 
 def _print_positions(result: "WhatIf", names: Sequence[str]) -> None:
     impacts = {(x.name, x.state.market_id): x for x in result.impacts}
-    held = [x for x in result.positions if (names[0], x.market_id) in impacts]
+    is_whole = all((names[0], x.market_id) in impacts for x in result.positions)
 
     def row(x: "Position", some: Mapping[str, str]) -> dict[str, Any]:
+        held = f"{x.shares:,.10g} {x.side}"
+        if (names[0], x.market_id) not in impacts:
+            return {"Position": x.market_id, "Held": held, "Now": None} | dict.fromkeys(some)
         state = impacts[names[0], x.market_id].state
         ends = {k: impacts[name, x.market_id].path[-1].likely_price for k, name in some.items()}
         paid = {} if x.cost is None else {"So far": x.worth(state.last.p) - x.shares * x.cost}
-        holding = {"Position": state.question, "Held": f"{x.shares:,.10g} {x.side}"}
+        holding = {"Position": state.question, "Held": held}
         gains = {key: x.gain(state.last.p, price) for key, price in ends.items()}
         return holding | {"Now": state.last.p} | gains | paid
 
     for some in _numbered(names):
-        rows = [row(x, some) for x in held]
-        total = {"Position": "Total"} | {key: result.profits[name] for key, name in some.items()}
+        rows = [row(x, some) for x in result.positions]
+        total = {"Position": "Total" if is_whole else "Total, without those that have no price"}
+        sums = {key: result.profits[name] for key, name in some.items()}
         title = "Expected profit from today's prices, in dollars"
-        _show(title, [*rows, total], dict.fromkeys([*some, "So far"], "+z,.2f"))
+        _show(title, [*rows, total | sums], dict.fromkeys([*some, "So far"], "+z,.2f"))
 
 
 def _print_endings(result: "WhatIf", names: Sequence[str]) -> None:
@@ -202,7 +207,7 @@ def print_explanation(explanation: "Explanation") -> None:
         rows.append({"News": f"({len(rest)} more)", "Weight": sum(item.weight for item in rest)})
     rows.append({"News": "(no news)", "Weight": e.null_weight})
     title = f"{e.question} On {e.day} it moved {e.move:+z.3f}, from {e.before_price:.3f}."
-    Table(title, rows, formats={effect: "+z.3f", "Teacher": ".2f", "Before the move": ".3f"}).show()
+    _show(title, rows, {effect: "+z.3f", "Teacher": ".2f"})
     _print_reasons((item.title or "", item.reason) for item in shown)
     _print_wrapped(e.verdict)
     for note in (*e.notes, CAVEAT):
