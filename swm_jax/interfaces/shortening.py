@@ -84,6 +84,7 @@ def briefed(brief: Brief, offset: int) -> str:
     whole = _plain(brief)
     if not offset and (text := _if_small(whole)):
         return text
+    episodes = whole["episodes"]  # This is None without a first day.
     repeated = ("lower", "upper", "own_expected_price")  # `tomorrow` has these.
     entries = [
         {key: value for key, value in x.items() if key not in repeated}
@@ -94,15 +95,15 @@ def briefed(brief: Brief, offset: int) -> str:
     def answer(some: list[Json]) -> Json:
         markets, absent = [x for x in some if "why" not in x], [x for x in some if "why" in x]
         record = brief.record and {"verdict": brief.verdict}
-        stories = [x | {"news": x["news"][:1]} for x in whole["episodes"][:MAX_STORIES]]
+        stories = episodes and [x | {"news": x["news"][:1]} for x in episodes[:MAX_STORIES]]
         return whole | {"markets": markets, "absent": absent, "record": record, "episodes": stories}
 
     details = (
         "Each market has only its likeliest headline, and `explain` gives the others. Any track "
         "record has only its verdict, and the command `swm brief` shows its table."
     )
-    if whole["episodes"][MAX_STORIES:]:
-        details += f" This has only {MAX_STORIES} of the {len(whole['episodes'])} episodes."
+    if episodes and episodes[MAX_STORIES:]:
+        details += f" This has only {MAX_STORIES} of the {len(episodes)} episodes."
     return _page(answer, entries[offset:], offset, len(entries), "markets", details)
 
 

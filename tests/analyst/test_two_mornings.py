@@ -37,7 +37,7 @@ def readme(swm, services, server):
     models = ["--models=llm:m", "--base-url", server.url, "--json"]
 
     def run(start):
-        (line,) = re.findall(rf"^swm ({start}.*)", README, re.MULTILINE)
+        line = re.search(rf"^swm ({start}.*)", README, re.MULTILINE)[1]
         command = shlex.split(line, comments=True)
         return swm(*command, *sources) if "collect" in start else json.loads(swm(*command, *models))
 

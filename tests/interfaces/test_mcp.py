@@ -85,7 +85,7 @@ def test_every_tool_calls_the_time_date(corpus):
 @pytest.mark.parametrize(
     ("tool", "arguments", "start"),
     [
-        ("brief", {"now": "2026-01-17"}, "brief has no argument 'now'. It takes date, offset."),
+        ("brief", {"now": "2026-01-17"}, "brief has no argument 'now'. It takes date, since,"),
         ("explain", {"market_id": "Ben", "day": "2026-01-17"}, "explain has no argument 'day'."),
         ("search_markets", {"q": "Ben"}, "search_markets has no argument 'q'. It takes words,"),
         ("simulate", TYPED | {"news": ["a"], "event_id": "mayor"}, "Give both question and"),
@@ -122,6 +122,7 @@ HEADLINES = TYPED | {"news": [f"Ada {i}" for i in range(30)], "days": 60}
         ("simulate", HEADLINES, "simulations", ["news"], 30),
         ("explain", {"market_id": "m0"}, "news", ["news_idx"], 30),
         ("brief", {}, "markets", ["market_id"], 12),
+        ("brief", {"since": "2026-01-12"}, "markets", ["market_id"], 12),
     ],
 )
 def test_a_long_answer_stays_small_and_leads_to_the_rest(

@@ -133,7 +133,7 @@ def _print_market(
         ]
     else:
         rows = [
-            {"What if": ": ".join(filter(None, [x.name, step.label])), "Day": f"{step.day:%m-%d}"}
+            {"What if": ": ".join(filter(None, [x.name, step.label])), "Day": step.day}
             | cells(step)
             | _interval(step)
             for x in (quiet, *impacts)

@@ -196,7 +196,7 @@ def test_the_docs_calls_run_and_every_field_is_described(visit, serve, corpus):
     url = serve(SocialWorldModel.load(Fan()), corpus=town(corpus))
     page = visit(url)
     page.goto(f"{url}docs")
-    expect(page.locator("#AcrossBody")).to_contain_text("news (required)")
+    expect(page.locator("#ExplainBody")).to_contain_text("market_id (required)")
     expect(page.locator("#AcrossBody")).to_contain_text("at most 60")
     expect(page.locator("#SimulateBody")).to_contain_text("at most 1000 entries")
     for call in page.locator("pre").all_inner_texts():
