@@ -53,10 +53,15 @@ def choose(
 
 def about(corpus: Corpus, plan: NewsPlan, state: State) -> Asked:
     """Asks about one market as it was at some time, beside the others that it is tied to."""
-    now = (latest := Snapshot.on(corpus, None)).state(state.market_id)
-    day = None if now and now.last == state.last else day_of(state.last.t)
+    day = _day_of(state, latest := Snapshot.on(corpus, None))
     snapshot = Snapshot.on(corpus, day) if day else latest
     return _asked(snapshot, plan, [state], [[] for _ in plan.timelines], day)
+
+
+def _day_of(state: State, latest: Snapshot) -> date | None:
+    """None stands for the present, in which each open market is at its latest price."""
+    now = latest.state(state.market_id)
+    return None if now and now.last == state.last else day_of(state.last.t)
 
 
 def _asked(
@@ -104,9 +109,7 @@ def groups_of(corpus: Corpus, states: Sequence[State], day: date | None = None) 
     on = cache(partial(Snapshot.on, corpus))
 
     def when(state: State) -> date | None:
-        """None stands for the present, in which each open market is at its latest price."""
-        now = None if day else on(None).state(state.market_id)
-        return day or (None if now and now.last == state.last else day_of(state.last.t))
+        return day or _day_of(state, on(None))
 
     @cache
     def groups(event_id: str, then: date | None) -> Mapping[str, Group]:

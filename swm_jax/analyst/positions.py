@@ -39,6 +39,9 @@ class Position:
     def gain(self, before: float, after: float) -> float:
         return self.worth(after) - self.worth(before)
 
+    def gain_on_cost(self, price: float) -> float | None:
+        return None if self.cost is None else self.worth(price) - self.shares * self.cost
+
 
 def read_positions(source: Any, markets: Markets, day: date | None = None) -> list[Position]:
     """Reads a file of any kind that an import does, a DataFrame, a list of dicts or pasted text.

@@ -17,9 +17,8 @@ from swm_jax.corpus.search import is_about
 from swm_jax.corpus.selection import WEEK, news_window, unsearched_at
 from swm_jax.corpus.snapshot import Snapshot
 from swm_jax.inference.predictions import Prediction, method_name, prediction_row
-from swm_jax.inference.predictor import DEFAULT_POLICY, Predictor
+from swm_jax.inference.predictor import DEFAULT_POLICY, NoReader, Predictor
 from swm_jax.method.forecast import Forecast, WeighedItem
-from swm_jax.method.protocols import About
 from swm_jax.method.types import NewsItem, Price, Query, State, Target, Transition
 from swm_jax.support.errors import SwmError
 from swm_jax.support.http import web_address
@@ -27,15 +26,6 @@ from swm_jax.support.progress import Advance
 from swm_jax.support.times import DAY, day_of
 
 STORIES, LEAST_WEIGHT = 3, 0.1  # Only this many headlines are shown. A lighter one is not likely.
-
-
-class _NoCause:
-    """Stands in where there is no attributor. It is shown no news, so prices alone count."""
-
-    about = About("no attributor")
-
-    def weights(self, queries: Sequence[Query]) -> list[np.ndarray]:
-        return [np.append(np.zeros(len(query.news)), 1) for query in queries]
 
 
 class Briefer:
@@ -48,7 +38,7 @@ class Briefer:
         self._weighs = swm.attributor is not None
         if not self._weighs:
             self._swm = copy.copy(swm)
-            self._swm.attributor = _NoCause()
+            self._swm.attributor = NoReader()
         self.notes: dict[str, None] = {}
         self._groups = cache(lambda event_id: snapshot.groups(snapshot.open_in(event_id)))
         self._rival = cache(lambda x: None if self.refusal(m := Move.of(snapshot, x)) else m)

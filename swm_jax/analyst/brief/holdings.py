@@ -22,7 +22,7 @@ class PositionBrief:
     shares: float
     cost: float | None
     note: str | None
-    # The prices are those of Yes, and the sums are in dollars. All are None if `note` says why.
+    # The prices are those of Yes, and the sums are in dollars. `note` says why any is unknown.
     before_price: float | None = None
     latest_price: float | None = None  # A market that has settled is at its payout.
     worth: float | None = None
@@ -40,8 +40,8 @@ def valued(snapshot: Snapshot, positions: Sequence[Position], start: float) -> l
         if prices:
             before, latest = prices
             sums = {"worth": held.worth(latest), "latest_price": latest}
-            if held.cost is not None:
-                sums["gain_on_cost"] = sums["worth"] - held.shares * held.cost
+            if (on_cost := held.gain_on_cost(latest)) is not None:
+                sums["gain_on_cost"] = on_cost
             if before is not None:
                 sums |= {"gain": held.gain(before, latest), "before_price": before}
         rounded: dict[str, Any] = {key: round(x, 6) + 0.0 for key, x in sums.items()}

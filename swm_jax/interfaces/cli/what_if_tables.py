@@ -66,7 +66,7 @@ def _print_positions(result: "WhatIf", names: Sequence[str]) -> None:
             return {"Position": x.market_id, "Held": held, "Now": None} | dict.fromkeys(some)
         state = impacts[names[0], x.market_id].state
         ends = {k: impacts[name, x.market_id].path[-1].likely_price for k, name in some.items()}
-        paid = {} if x.cost is None else {"So far": x.worth(state.last.p) - x.shares * x.cost}
+        paid = {} if x.cost is None else {"So far": x.gain_on_cost(state.last.p)}
         holding = {"Position": state.question, "Held": held}
         gains = {key: x.gain(state.last.p, price) for key, price in ends.items()}
         return holding | {"Now": state.last.p} | gains | paid
