@@ -29,6 +29,7 @@ class Example:
     price: float = 0.5  # The last price.
     published: Sequence[float] = ()  # Each item's time, which only a baseline uses.
     weights: Sequence[float] = ()  # Each item's share of the whole posterior, for validation.
+    event: str = ""  # Validation's intervals are over events.
 
 
 class Labels(NamedTuple):
