@@ -75,7 +75,7 @@ class PackedForecaster(_Ours):
             score_prompts(self.network, prompts, self._layout(prompts), self.mesh, works.append)
             for prompts in map(_prompts, round)
         ]
-        return np.concatenate(outputs), sum(works, Work())
+        return np.concatenate(outputs)[:, 0], sum(works, Work())
 
     def _layout(self, prompts: list[np.ndarray]) -> Layout:
         on_cpu = self.device.platform == "cpu"

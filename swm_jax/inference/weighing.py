@@ -20,7 +20,7 @@ from swm_jax.method.protocols import (
     Attributor,
     WorldModel,
     about,
-    ask_branches,
+    ask_effects,
     ask_ranges,
     ask_remarks,
     ask_weights,
@@ -75,8 +75,8 @@ def mix(
     own, most = (known.max_items, policy.max_effects) if policy else (None, 0)
     heavy = [worth_reading(q, own, known.min_odds, most) for q in weights]
     asked = [query.only(indices) for query, indices in zip(queries, heavy, strict=True)]
-    for query, q, read, indices, (chances, changes) in zip(
-        queries, weights, asked, heavy, ask_branches(world_model, asked), strict=True
+    for query, q, read, indices, (chances, changes, quantiles) in zip(
+        queries, weights, asked, heavy, ask_effects(world_model, asked), strict=True
     ):
         price, effects = query.state.last.p, (chances * changes).sum(axis=1)
         if np.isnan([*q, *effects]).any():
@@ -95,6 +95,7 @@ def mix(
         branches = dict(zip(indices, np.stack([chances, changes], axis=2).tolist(), strict=True))
         ranges = zip(indices, ask_ranges(world_model, read), strict=False)
         rows = {i: through(*ends, clip_price(price + effect[i])) for i, ends in ranges}
+        rows |= zip(indices, quantiles, strict=False)
         parts = (
             Component(i, max(item.weight, _LEAST_WEIGHT) * chance, change, rows.get(i))
             for i, item in enumerate(news)

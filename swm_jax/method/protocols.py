@@ -15,6 +15,7 @@ import numpy as np
 
 from swm_jax.method.candidates import Cutoff, NewsPolicy
 from swm_jax.method.forecast import Forecast
+from swm_jax.method.quantiles import LEVELS
 from swm_jax.method.types import Query, State
 from swm_jax.support.errors import SwmError
 from swm_jax.support.progress import Advance
@@ -40,6 +41,8 @@ class About:
     min_odds: float = 1 / 6  # Nor does it read an item with lower odds against no news.
     two_sizes: bool = False  # It sizes supposed news apart, so real days cannot calibrate that.
     notes: tuple[str, ...] = ()  # Caveats that go with each of its answers.
+    recipe: str | None = None  # A hash that is the same for runs that differ only in their seed.
+    seed: int | None = None
 
 
 class WorldModel(Protocol):
@@ -106,6 +109,16 @@ class Branching(Protocol):
 
 
 @runtime_checkable
+class Distributed(Protocol):
+    """A world model that gives the whole distribution of the next price."""
+
+    def distributions(
+        self, queries: Sequence[Query], levels: np.ndarray
+    ) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Returns the effects [items], and each item's prices at the levels [items, levels]."""
+
+
+@runtime_checkable
 class Rough(Protocol):
     """A world model that knows an effect's size only roughly."""
 
@@ -138,18 +151,30 @@ def about(model: WorldModel | Attributor) -> About:
     return getattr(model, "about", None) or About(type(model).__name__)
 
 
-def ask_branches(
-    world_model: WorldModel, queries: Sequence[Query]
-) -> list[tuple[np.ndarray, np.ndarray]]:
+class Effects(NamedTuple):
+    """What each of a query's items does, if it is the cause."""
+
+    chances: np.ndarray  # [items, branches]
+    changes: np.ndarray  # [items, branches]
+    rows: Sequence[np.ndarray] = ()  # Each item's quantiles, if the model gives its own.
+
+
+def ask_effects(world_model: WorldModel, queries: Sequence[Query]) -> list[Effects]:
     """A plain effect is one sure branch. A query with no news needs no model."""
     found, asked = [], [query for query in queries if query.news]
     if asked and isinstance(world_model, Branching):
-        found = world_model.branches(asked)
+        found = [Effects(*each) for each in world_model.branches(asked)]
     elif asked:
-        effects = _checked(world_model, asked, world_model.effects(asked), 0)
-        found = [(np.ones((len(each), 1)), each[:, None]) for each in effects]
+        if isinstance(world_model, Distributed):
+            effects, rows = zip(*world_model.distributions(asked, LEVELS), strict=True)
+        else:
+            effects, rows = tuple(world_model.effects(asked)), (None,) * len(asked)
+        found = [
+            Effects(np.ones((len(each), 1)), each[:, None], _rows(world_model, own, len(each)))
+            for each, own in zip(_checked(world_model, asked, effects, 0), rows, strict=True)
+        ]
     answers, none = iter(found), np.zeros((0, 1))
-    return [next(answers) if query.news else (none, none) for query in queries]
+    return [next(answers) if query.news else Effects(none, none) for query in queries]
 
 
 def ask_weights(attributor: Attributor, queries: Sequence[Query]) -> list[np.ndarray]:
@@ -178,6 +203,15 @@ def ask_ranges(world_model: WorldModel, query: Query) -> Sequence[tuple[float, f
             "one first."
         )
     return ends.clip(0, 1).tolist()
+
+
+def _rows(world_model: WorldModel, prices: np.ndarray | None, items: int) -> list[np.ndarray]:
+    """Quantiles that were learned apart can cross, so they are sorted."""
+    if prices is None:
+        return []
+    if np.shape(prices) != (items, len(LEVELS)) or np.isnan(prices).any():
+        raise SwmError(f"{about(world_model).name} must give each news item a price at each level.")
+    return list(np.sort(np.asarray(prices, float)).clip(0, 1))
 
 
 def _checked(

@@ -101,12 +101,15 @@ def load_models(
     def load(kind: Any, source: Any) -> Any:
         if kind in folders:
             from swm_jax.models.qwen.prompts import read_template
-            from swm_jax.models.trained import TrainedModel
+            from swm_jax.models.trained import DistributedModel, TrainedModel
             from swm_jax.models.zero_shot.tuned import TunedReader
 
             text = read_template(Path(template)) if template else None
-            model = TunedReader if folders[kind].card.head == "reader" else TrainedModel
-            return model(folders[kind], kind, text, cache)
+            folder = folders[kind]
+            if folder.card.head == "reader":
+                return TunedReader(folder, kind, text, cache)
+            model = DistributedModel if hasattr(folder.head(), "quantiles") else TrainedModel
+            return model(folder, kind, text, cache)
         return _untrained(str(source), settings) if _needs_no_training(source) else source
 
     world_model = load("world_model", sources.world_model)

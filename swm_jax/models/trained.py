@@ -1,7 +1,11 @@
-"""A trained network, loaded from its folder, as a world model or as an attributor."""
+"""A trained network, loaded from its folder, as a world model or as an attributor.
+
+Axes: O outputs of the head.
+"""
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.special import softmax
@@ -10,7 +14,7 @@ from swm_jax.corpus.invented_world import INVENTED
 from swm_jax.method.protocols import About, Remarks
 from swm_jax.method.types import Query
 from swm_jax.models.qwen.folder import ModelFolder
-from swm_jax.models.qwen.network import Network
+from swm_jax.models.qwen.network import Network, count_outputs
 from swm_jax.models.qwen.prompts import Kind
 from swm_jax.models.qwen.scoring import (
     compile_scoring,
@@ -44,8 +48,6 @@ class TrainedModel:
                 )
             prompt = prompt.model_copy(update={"template": template})
         self.encoder = PromptEncoder(load_tokenizer(folder.tokenizer_path), prompt, kind)
-        if self.card.head == "own":
-            folder.head()  # The weights load later, but code that is not trusted is refused now.
         self.cache = cache
         self.layout = scoring_layout(self.mesh, self.card.prompt.max_tokens)
         # An accelerator computes padding in less time than it takes to compile another length.
@@ -74,11 +76,11 @@ class TrainedModel:
 
     def effects(self, queries: Sequence[Query]) -> list[np.ndarray]:
         self.folder.card_of("world_model")
-        return self.outputs(queries)
+        return [outputs[:, 0] for outputs in self.outputs(queries)]
 
     def weights(self, queries: Sequence[Query]) -> list[np.ndarray]:
         temperature = self.folder.card_of("attributor").temperature
-        return [softmax(logits / temperature) for logits in self.outputs(queries)]
+        return [softmax(outputs[:, 0] / temperature) for outputs in self.outputs(queries)]
 
     def remarks(self, query: Query) -> Remarks:
         limit = self.encoder.format.max_tokens
@@ -94,11 +96,11 @@ class TrainedModel:
         self._fits_rows = False  # From now on, no answer may wait for the compiler.
 
     def outputs(self, queries: Sequence[Query]) -> list[np.ndarray]:
-        """Returns each query's raw outputs: one per item and, for an attributor, one for null."""
+        """Returns each query's outputs for its items and, for an attributor, null. [prompts, O]"""
         groups = [self.encoder.fit(query)[0] for query in queries]
         prompts = [prompt for group in groups for prompt in group]
         values = self._recall(prompts)
-        (new,) = np.isnan(values).nonzero()
+        (new,) = np.isnan(values[:, 0]).nonzero()
         asked = [prompts[i] for i in new]
         with progress(f"Running the {self.card.kind.replace('_', ' ')}", len(asked)) as advance:
             if asked:
@@ -113,14 +115,34 @@ class TrainedModel:
             )
         if self.cache:
             for i in new:
-                self.cache.put(self._key(prompts[i]), Answer(values[i], {}))
+                self.cache.put(self._key(prompts[i]), Answer(values[i].tolist(), {}))
         stops = np.cumsum([len(group) for group in groups], dtype=int)
         return np.split(values, stops)[:-1]
 
     def _recall(self, prompts: Sequence[Prompt]) -> np.ndarray:
-        """Returns each prompt's cached output, or NaN if there is none."""
-        answers = (self.cache and self.cache.get(self._key(prompt)) for prompt in prompts)
-        return np.array([answer.value if answer else np.nan for answer in answers], float)
+        """Returns each prompt's cached outputs, or NaN if there are none. [prompts, O]"""
+        values = np.full((len(prompts), self._head_outputs), np.nan)
+        for row, prompt in zip(values, prompts, strict=True):
+            if answer := self.cache and self.cache.get(self._key(prompt)):
+                row[:] = answer.value
+        return values
+
+    @cached_property
+    def _head_outputs(self) -> int:
+        return count_outputs(self.folder.head(), self.folder.architecture.hidden_size)
 
     def _key(self, prompt: Prompt) -> bytes:
         return cache_key(self.about.identity, str(compute_dtype()), prompt.tobytes().hex())
+
+
+class DistributedModel(TrainedModel):
+    """A world model whose own head turns its outputs into the quantiles of the next price."""
+
+    def distributions(
+        self, queries: Sequence[Query], levels: np.ndarray
+    ) -> list[tuple[np.ndarray, np.ndarray]]:
+        head: Any = self.folder.head()
+        return [
+            (x[:, 0], head.quantiles(x, np.full(len(x), query.state.last.p), levels))
+            for query, x in zip(queries, self.outputs(queries), strict=True)
+        ]

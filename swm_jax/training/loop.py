@@ -14,7 +14,8 @@ from swm_jax.models.qwen import hosts
 from swm_jax.models.qwen.batches import training_batches, work_of
 from swm_jax.models.qwen.export import check_dtype, check_replaceable
 from swm_jax.models.qwen.folder import ModelFolder
-from swm_jax.models.qwen.own_head import named_head
+from swm_jax.models.qwen.network import count_outputs
+from swm_jax.models.qwen.own_head import TRIAL_SIZE, named_head
 from swm_jax.models.qwen.sharding import make_mesh
 from swm_jax.models.qwen.tokens import load_tokenizer
 from swm_jax.support.errors import Location, SwmError
@@ -151,9 +152,8 @@ def _check_workdir(workdir: Path, config: TrainConfig) -> None:
 
 def _check_own_files(config: TrainConfig) -> None:
     """Tries the user's head and loss, so that a fault in them is found before any download."""
-    make_objective(config)
-    if file := config.own_files.get("head"):
-        named_head(file)
+    file = config.own_files.get("head")
+    make_objective(config, count_outputs(named_head(file), TRIAL_SIZE) if file else None)
 
 
 def _stopped_run(workdir: Path) -> RunFile | None:

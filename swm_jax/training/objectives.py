@@ -2,7 +2,7 @@
 
 The losses themselves are in method/losses.py. All examples are tokenised before training starts.
 
-Axes: N transitions, K outcomes (the news items, then the null outcome).
+Axes: N transitions, K outcomes (the news items, then the null outcome), O outputs of the head.
 """
 
 import inspect
@@ -28,7 +28,7 @@ from swm_jax.method.candidates import (
 from swm_jax.method.losses import attributor_loss, world_model_loss
 from swm_jax.method.posterior import credible_posterior, posterior
 from swm_jax.method.types import Transition
-from swm_jax.models.qwen.batches import Example, Labels, Pool
+from swm_jax.models.qwen.batches import Example, Labels, Pool, stack_labels
 from swm_jax.models.qwen.prompts import shows_known
 from swm_jax.models.qwen.tokens import PromptEncoder
 from swm_jax.support.errors import SwmError, located
@@ -38,6 +38,8 @@ from swm_jax.training.config import TrainConfig
 from swm_jax.training.splits import Entry, Splits
 
 log = logging.getLogger(__name__)
+
+EXTRAS = frozenset({"price", "outputs"})
 
 
 class Lesson(NamedTuple):
@@ -50,12 +52,26 @@ class Lesson(NamedTuple):
     weights: Sequence[float] = ()  # These items' share of π, before the loss's settings cut it.
 
 
+@dataclass(frozen=True, kw_only=True)
+class _Loss:
+    function: Callable[..., jax.Array]
+    extras: frozenset[str] = frozenset()  # A user's function may also take any of EXTRAS, by name.
+
+    def _losses(self, arguments: tuple, outputs: jax.Array, labels: Labels) -> jax.Array:
+        outputs = jnp.where(labels.prompted[..., None], outputs, 0)
+        extras = {"price": labels.price, "outputs": outputs}
+        losses = self.function(*arguments, **{name: extras[name] for name in self.extras})
+        if (shape := jnp.shape(losses)) != labels.delta.shape:
+            raise ValueError(f"{len(labels.delta)} transitions gave losses of shape {shape}")
+        # A micro-batch has empty places for the step's other transitions, which must add nothing.
+        return jnp.where(labels.prompted.any(axis=-1), losses, 0)
+
+
 @dataclass(frozen=True)
-class WorldModelObjective:
+class WorldModelObjective(_Loss):
     policy: NewsPolicy
     top_k: int
     include_null: bool
-    function: Callable[..., jax.Array] = world_model_loss
 
     needs = "news before the cutoff with a score above 0"
 
@@ -67,16 +83,15 @@ class WorldModelObjective:
         return Lesson([indices[i] for i in kept], weights[[*kept, -1]], any(scores), dropped, whole)
 
     def loss(self, outputs: jax.Array, labels: Labels) -> jax.Array:
-        """Returns each transition's loss. The null outcome's effect is fixed at 0. [N, K] -> [N]"""
-        effects = jnp.where(labels.prompted, outputs, 0)
-        return _where_present(self.function(effects, labels.posterior, labels.delta), labels)
+        """Returns each transition's loss. Null's effect is fixed at 0. [N, K, O] -> [N]"""
+        effects = jnp.where(labels.prompted, outputs[..., 0], 0)
+        return self._losses((effects, labels.posterior, labels.delta), outputs, labels)
 
 
 @dataclass(frozen=True)
-class AttributorObjective:
+class AttributorObjective(_Loss):
     policy: NewsPolicy
     temperature: float
-    function: Callable[..., jax.Array] = attributor_loss
 
     needs = "news before the cutoff"
 
@@ -85,45 +100,51 @@ class AttributorObjective:
         return Lesson(indices, posterior(scores), any(scores), dropped)
 
     def loss(self, outputs: jax.Array, labels: Labels) -> jax.Array:
-        """Returns each transition's loss. Padding is given a weight of 0. [N, K] -> [N]"""
-        logits = jnp.where(labels.prompted, outputs / self.temperature, -1e30)
-        return _where_present(self.function(logits, labels.posterior), labels)
+        """Returns each transition's loss. Padding is given a weight of 0. [N, K, O] -> [N]"""
+        logits = jnp.where(labels.prompted, outputs[..., 0] / self.temperature, -1e30)
+        return self._losses((logits, labels.posterior), outputs, labels)
 
 
 Objective = WorldModelObjective | AttributorObjective
 
 
-def make_objective(config: TrainConfig) -> Objective:
+def make_objective(config: TrainConfig, head_outputs: int | None = None) -> Objective:
+    """If the head's number of outputs is given, this also checks that the loss suits it."""
     data, loss = config.data, config.loss
     objective: Objective
     if config.kind == "world_model":  # It limits its items by `top_k`, and not by `max_news`.
         policy = NewsPolicy(data.news_cutoff, 0)
-        objective = WorldModelObjective(policy, loss.top_k, loss.include_null)
+        objective = WorldModelObjective(
+            policy, loss.top_k, loss.include_null, function=world_model_loss
+        )
     else:
         policy = NewsPolicy(data.news_cutoff, data.max_news, config.seed)
-        objective = AttributorObjective(policy, loss.temperature)
-    return _with_own_loss(objective, config.own_files["loss"]) if loss.file else objective
+        objective = AttributorObjective(policy, loss.temperature, function=attributor_loss)
+    if loss.file:
+        objective = _with_own_loss(objective, config.own_files["loss"], head_outputs)
+    if head_outputs and (head_outputs > 1) != ("outputs" in objective.extras):
+        raise SwmError(
+            "A head with several outputs needs a loss with an argument named outputs, and such a "
+            f"loss needs such a head, as in examples/scaled_head.py. This head has {head_outputs}.",
+            field="loss.file",
+        )
+    return objective
 
 
-def _with_own_loss(objective: Objective, path: Path) -> Objective:
+def _with_own_loss(objective: Objective, path: Path, head_outputs: int | None) -> Objective:
     """Replaces the loss with the user's function of the same name, after trying it on shapes."""
-    name, arguments = objective.function.__name__, inspect.signature(objective.function).parameters
+    name, usual = objective.function.__name__, inspect.signature(objective.function).parameters
     remedy = (
-        f"The file must define {name}({', '.join(arguments)}), which uses jax.numpy to return one "
-        "loss for each transition."
+        f"The file must define {name}({', '.join(usual)}), which uses jax.numpy to return one "
+        "loss for each transition. After those, it may take price and outputs."
     )
     with running(path, remedy) as own:
-        function = own[name]
-        outputs = jnp.zeros((2, 3))
-        labels = (outputs, jnp.zeros(2))[: len(arguments) - 1]
-        if (shape := jax.eval_shape(function, outputs, *labels).shape) != (2,):
-            raise ValueError(f"Two transitions gave losses of shape {shape}")
-    return replace(objective, function=function)
-
-
-def _where_present(losses: jax.Array, labels: Labels) -> jax.Array:
-    """A micro-batch has empty places for the step's other transitions, which must add nothing."""
-    return jnp.where(labels.prompted.any(axis=-1), losses, 0)
+        later = list(inspect.signature(own[name]).parameters)[len(usual) :]
+        objective = replace(objective, function=own[name], extras=EXTRAS.intersection(later))
+        if "outputs" not in objective.extras or (head_outputs or 1) > 1:
+            outputs = jnp.zeros((2, 3, head_outputs or 1))
+            jax.eval_shape(objective.loss, outputs, stack_labels([], (2, 3)))
+    return objective
 
 
 def _scored_candidates(

@@ -97,7 +97,7 @@ class ReaderLearner:
     ) -> tuple[jax.Array, jax.Array]:
         head = merge_weights(self._graph, self._shapes | weights).score
         effects = jnp.where(labels.prompted, head.effects(states, prices), 0)
-        return self.objective.loss(effects, labels).mean(), effects
+        return self.objective.loss(effects[..., None], labels).mean(), effects
 
     def _apply(self, weights: Weights, state: optax.OptState, *batch: jax.Array) -> tuple:
         (loss, _), gradients = jax.value_and_grad(self._loss, has_aux=True)(weights, *batch)

@@ -1,6 +1,8 @@
 """One training step: the gradients of its micro-batches are summed, and AdamW applies them.
 
 `make_learner` builds everything that a step needs from a config.
+
+Axes: N transitions, K outcomes, O outputs of the head.
 """
 
 from collections.abc import Callable, Sequence
@@ -35,6 +37,7 @@ from swm_jax.models.qwen.network import (
     Head,
     Network,
     Weights,
+    count_outputs,
     in_head,
     merge_weights,
     split_weights,
@@ -70,6 +73,7 @@ class Learner:
         mesh: Mesh,
     ) -> None:
         self.objective, self.optimizer, self.mesh = objective, optimizer, mesh
+        self._head_outputs = count_outputs(network.head, network.model.arch.hidden_size)
         self.graph, weights = split_weights(network)
         self.frozen = {name: w for name, w in weights.items() if is_frozen(name)}
         self.weights = {name: w for name, w in weights.items() if not is_frozen(name)}
@@ -120,16 +124,15 @@ class Learner:
         return float(loss), float(norm)
 
     def validate(self, examples: Sequence[Example], layout: Layout) -> tuple[float, np.ndarray]:
-        """Returns the examples' mean loss, and the outputs by transition and outcome."""
+        """Returns the examples' mean loss, and each outcome's effect or logit. [N, K]"""
         labels = stack_labels(examples, (len(examples), outcomes(examples)))
-        outputs = np.zeros_like(labels.posterior)
-        prompts = prompts_of(examples)
+        outputs, prompts = self._outputs([], labels), prompts_of(examples)
         longest = replace(layout, lengths=layout.lengths[-1:])  # One length compiles only once.
-        values = np.zeros(len(prompts))
+        values = np.zeros((len(prompts), self._head_outputs))
         for packed in inference_batches(prompts, longest):
             values[packed.indices] = self._forward(packed.rows)[packed.slots]
         outputs[labels.prompted] = values
-        return float(self.objective.loss(jnp.asarray(outputs), labels).mean()), outputs
+        return float(self.objective.loss(jnp.asarray(outputs), labels).mean()), outputs[..., 0]
 
     def compile(self, batch: MicroBatch) -> list[Program]:
         """Starts to compile the accumulation and the update for such batches, without waiting."""
@@ -153,7 +156,7 @@ class Learner:
     def _calls(self, batch: MicroBatch) -> list[tuple[Any, ...]]:
         """Returns the accumulation and the update, each with arguments of the right shapes."""
         total = self._shapes(self._zeros.eval_shape(self.weights))
-        arguments = self._arguments(batch, batch.parts[0], batch.labels.posterior)
+        arguments = self._arguments(batch, batch.parts[0], self._outputs([], batch.labels))
         return [
             (self._accumulate, total, *arguments),
             (self._update, self.weights, self.optimizer_state, total[1]),
@@ -177,12 +180,12 @@ class Learner:
             return np.asarray(self._run(forward, self.network, shard_rows(rows, self.mesh)))
 
     def _outputs(self, parts: Sequence[Part], labels: Labels) -> np.ndarray:
-        """Runs these parts forward, and returns their outputs by transition and outcome.
+        """Runs these parts forward, and returns their outputs. [N, K, O]
 
         A transition's loss needs all of its outputs. So if it is split into parts, all but one of
         them take this extra pass before any gradient is computed.
         """
-        outputs = np.zeros_like(labels.posterior)
+        outputs = np.zeros((*labels.posterior.shape, self._head_outputs), np.float32)
         for part in parts:
             values = self._forward(part.rows)
             outputs[part.present] = values[part.slots[part.present]]
@@ -206,7 +209,7 @@ class Learner:
 
         def loss(weights: Weights) -> tuple[jax.Array, jax.Array]:
             outputs = merge_weights(self.graph, weights | frozen)(part.rows)[part.slots]
-            outputs = jnp.where(part.present, outputs, other_outputs)
+            outputs = jnp.where(part.present[..., None], outputs, other_outputs)
             # Labels have a slot for each of the step's transitions, so this is the step's mean.
             return self.objective.loss(outputs, labels).mean(), outputs
 
@@ -354,4 +357,5 @@ def make_learner(
     graph, shapes = blueprint.outline(mesh)
     network = merge_weights(graph, shapes | weights)
     optimizer = make_optimizer(config.optimizer, steps)
-    return Learner(network, blueprint.is_frozen, make_objective(config), optimizer, mesh)
+    objective = make_objective(config, count_outputs(blueprint.head, blueprint.arch.hidden_size))
+    return Learner(network, blueprint.is_frozen, objective, optimizer, mesh)

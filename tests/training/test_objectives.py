@@ -21,7 +21,7 @@ def loss(config, outputs, **overrides):
     assert len(outputs) == len(lesson.indices) + isinstance(objective, AttributorObjective)
     example = Example([np.zeros(1)] * len(outputs), lesson.posterior, TRANSITION.delta)
     padded = jnp.full((2, 6), 7.0).at[0, : len(outputs)].set(jnp.array(outputs))
-    used, unused = objective.loss(padded, stack_labels([example], (2, 6)))
+    used, unused = objective.loss(padded[..., None], stack_labels([example], (2, 6)))
     assert unused == 0
     return float(used)
 

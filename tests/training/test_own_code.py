@@ -4,18 +4,24 @@ import hashlib
 import json
 import shutil
 
+import jax
 import numpy as np
 import pytest
 import torch
 import transformers
 from safetensors.numpy import load_file
+from scipy.stats import logistic
 
 from swm_jax import SocialWorldModel, SwmError, read_transitions
 from swm_jax.method.posterior import credible_posterior
 from swm_jax.models.qwen import own_head
+from swm_jax.models.qwen.batches import Example, stack_labels
 from swm_jax.models.qwen.folder import ModelFolder
+from swm_jax.support.cache import AnswerCache
+from swm_jax.training.config_files import load_config
 from swm_jax.training.loop import train
-from tests.helpers import assert_close, read_lines, tiny_config
+from swm_jax.training.objectives import make_objective
+from tests.helpers import ROOT, assert_close, read_lines, tiny_config
 
 # The division makes a micro-batch's empty places NaN, which must reach no loss and no gradient.
 LOSS = """
@@ -137,7 +143,9 @@ def test_a_run_refuses_changed_code_and_exports_from_its_own_copy(
         ("loss__file", LOSS.replace("-1", "None"), r"losses of shape \(\)"),
         ("loss__file", LOSS.replace("jnp.abs", "jnp.absent"), "line 5: AttributeError"),
         ("network__head", "x = 1", "must define `class Head"),
-        ("network__head", HEAD.replace("8, 1", "8, 2"), r"outputs of \(2, 3, 2\)"),
+        ("loss__file", LOSS.replace("delta)", "delta, prize)"), "'prize'.*may take price and"),
+        ("network__head", HEAD.replace("(states)", "(states)[..., 0]"), r"outputs of \(2, 3\)"),
+        ("network__head", HEAD + "    quantiles = lambda o, p, levels: p", r"gave \(3,\) prices"),
         ("network__head", HEAD.replace("nnx.tanh", "nnx.Dropout(0.1, rngs=rngs)"), "other state"),
     ],
 )
@@ -169,3 +177,53 @@ def test_a_template_that_shows_values_that_no_record_has_is_refused(backbone, da
     template = "{{ record.known.volume }} {{ news.article }}"
     with pytest.raises(SwmError, match="no training record has the key known"):
         train(tiny_config("wm_small", backbone, data, prompt__template=template), tmp_path / "run")
+
+
+def test_a_loss_gets_the_last_price_by_its_name():
+    config = load_config("wm_small", {"loss.file": ROOT / "examples/log_odds_loss.py"})
+    example = Example([np.zeros(1)], np.array([0.75, 0.25]), delta=0.2, price=0.0)
+    labels, outputs = stack_labels([example], (2, 3)), np.full((2, 3, 1), 0.1)
+    before, ours, after = (np.log((p + 0.02) / (1.02 - p)) for p in (0, 0.1, 0.2))
+    by_hand = 0.75 * (after - ours) ** 2 + 0.25 * (after - before) ** 2
+    loss = make_objective(config).loss
+    assert loss(outputs, labels).tolist() == pytest.approx([by_hand, 0], rel=1e-5)
+    assert np.isfinite(jax.grad(lambda x: loss(x, labels).sum())(outputs)).all()
+
+
+def test_the_usual_arguments_may_have_any_names(tmp_path):
+    (tmp_path / "own.py").write_text(LOSS.replace("effects", "outputs").replace("delta", "price"))
+    objective = make_objective(load_config("wm_small", {"loss.file": tmp_path / "own.py"}), 1)
+    labels = stack_labels([Example([np.zeros(1)], np.array([1, 0]), delta=0.3)], (1, 2))
+    assert objective.loss(np.full((1, 2, 1), 0.1), labels).tolist() == pytest.approx([0.2])
+
+
+SCALED = dict.fromkeys(["network__head", "loss__file"], ROOT / "examples/scaled_head.py")
+
+
+@pytest.mark.parametrize("key", SCALED)
+def test_several_outputs_need_both_their_head_and_their_loss(backbone, data, tmp_path, key):
+    config = tiny_config("wm_small", backbone, data, **{key: SCALED[key]})
+    with pytest.raises(SwmError, match=r"loss\.file: A head with several outputs"):
+        train(config, tmp_path / "run")
+
+
+def test_a_heads_own_distribution_gives_the_ranges(backbone, data, tmp_path):
+    model = train(tiny_config("wm_small", backbone, data, **SCALED), tmp_path, True)
+    swm = SocialWorldModel.load(model, cache=AnswerCache(None))
+    valid = [t for t in read_transitions(data / "valid.jsonl") if any(t.scores)]
+    decoder = transformers.AutoModel.from_pretrained(model)
+    head, losses = load_file(model / "head.safetensors"), []
+    assert abs(head["score.linear.kernel"][:, 1]).max() > 0
+    # The second pass takes every output from the cache.
+    forecasts = [*swm.forecast_with_posterior(valid), *swm.forecast_with_posterior(valid)]
+    for t, forecast in zip(valid * 2, forecasts, strict=True):
+        with torch.no_grad():
+            prompts = [torch.tensor([p.tolist()]) for p in swm.world_model.encoder.encode(t.query)]
+            x = np.array([decoder(prompt).last_hidden_state[0, -1].numpy() for prompt in prompts])
+        x, p = x @ head["score.linear.kernel"] + head["score.linear.bias"], t.query.state.last.p
+        effects, logs = np.append(x, [[0, 0]], axis=0).T
+        changes = logistic(effects / 8, 0.1 * np.sqrt(p * (1 - p) + 0.01) * np.exp(logs))
+        losses.append(-credible_posterior(t.scores) @ changes.logpdf(t.delta))
+        ranges = (p + np.transpose(changes.interval(0.8))[:-1]).clip(0, 1)
+        assert np.array([item.range for item in forecast.news]) == pytest.approx(ranges, abs=1e-4)
+    assert ModelFolder(model).card.valid_loss == pytest.approx(np.mean(losses), rel=1e-4)

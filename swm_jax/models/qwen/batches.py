@@ -33,11 +33,12 @@ class Example:
 
 
 class Labels(NamedTuple):
-    """What the loss compares the outputs with. Unused entries are 0."""
+    """What the loss compares the outputs with. Unused entries are 0, or 0.5 for a price."""
 
     posterior: Any  # [N, K]
     prompted: Any  # Whether the outcome has a prompt. [N, K]
     delta: Any  # [N]
+    price: Any  # The last price. [N]
 
 
 class Part(NamedTuple):
@@ -61,13 +62,12 @@ def work_of(batches: Iterable[MicroBatch]) -> Work:
 
 
 def stack_labels(examples: Sequence[Example], shape: tuple[int, int]) -> Labels:
-    labels = Labels(
-        np.zeros(shape, np.float32), np.zeros(shape, bool), np.zeros(shape[0], np.float32)
-    )
+    delta, price = (np.full(shape[0], unused, np.float32) for unused in (0, 0.5))
+    labels = Labels(np.zeros(shape, np.float32), np.zeros(shape, bool), delta, price)
     for n, example in enumerate(examples):
         labels.posterior[n, : len(example.posterior)] = example.posterior
         labels.prompted[n, : len(example.prompts)] = True
-        labels.delta[n] = example.delta
+        delta[n], price[n] = example.delta, example.price
     return labels
 
 

@@ -2,7 +2,7 @@
 
 The world model is one such network, and the attributor is another.
 
-Axes: R rows, M readouts (the last token of each prompt).
+Axes: R rows, M readouts (the last token of each prompt), O outputs of the head.
 """
 
 import zlib
@@ -63,11 +63,11 @@ class Network(nnx.Module):
         self.output_scale, self.head, self.lora = output_scale, head, lora
 
     def __call__(self, rows: Rows) -> jax.Array:
-        """Returns the head's output at every readout, flattened and in fp32. [R * M]"""
+        """Returns the head's outputs at every readout, in fp32. [R * M, O]"""
         states = self.model(rows)
         with jax.default_matmul_precision("highest"):  # A user's head stays in fp32 too.
             values = self.score(states) if isinstance(self.head, str) else _own(self.score, states)
-        return gathered(values * self.output_scale, jnp.float32).reshape(-1)
+        return gathered(values * self.output_scale, jnp.float32).reshape(-1, values.shape[-1])
 
 
 def _own(head: Any, states: jax.Array) -> jax.Array:
@@ -81,6 +81,13 @@ def _built(head: Head, size: int, seed: int) -> Any:
     if isinstance(head, str):
         return MLPHead(size) if head == "mlp" else Linear(size, 1)
     return cast(Any, head)(size, nnx.Rngs(seed))
+
+
+def count_outputs(head: Head, size: int) -> int:
+    """Only a user's head can have more than one. The first is the effect, or the logit."""
+    if isinstance(head, str):
+        return 1
+    return jax.eval_shape(lambda: _built(head, size, 0)(jnp.zeros((1, 1, size)))).shape[-1]
 
 
 def in_head(name: str) -> bool:

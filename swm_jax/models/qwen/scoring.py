@@ -1,4 +1,7 @@
-"""Runs a network forward over many prompts, in packed batches."""
+"""Runs a network forward over many prompts, in packed batches.
+
+Axes: R rows, M readouts, P prompts, O outputs of the head.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -8,7 +11,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from swm_jax.models.qwen.batches import inference_batches
-from swm_jax.models.qwen.network import Network
+from swm_jax.models.qwen.network import Network, count_outputs
 from swm_jax.models.qwen.packing import Assignment, Forest, Layout, Packed, Rows, Work, fill
 from swm_jax.models.qwen.sharding import shard_rows
 from swm_jax.models.qwen.tokens import Prompt
@@ -52,7 +55,7 @@ _forward_unlifted = jax.jit(Network.__call__, compiler_options=UNLIFTED)
 
 
 def score_rows(network: Network, rows: Rows, mesh: Mesh) -> jax.Array:
-    """Starts to compute the output at every readout, and returns without waiting. [R * M]"""
+    """Starts to compute the outputs at every readout, and returns without waiting. [R * M, O]"""
     widened = network.model.norm.weight.dtype != network.model.dtype
     run = _forward_unlifted if widened and jax.default_backend() == "cpu" else forward
     with jax.set_mesh(mesh):
@@ -73,10 +76,10 @@ def score_prompts(
     mesh: Mesh,
     on_batch: Callable[[Work], None] = lambda work: None,
 ) -> np.ndarray:
-    """Returns one output for each prompt, in order. `on_batch` is called after each batch."""
-    outputs = np.zeros(len(prompts))
+    """Returns each prompt's outputs, in order. `on_batch` is called after each batch. [P, O]"""
+    outputs = np.zeros((len(prompts), count_outputs(network.head, network.model.arch.hidden_size)))
     for packed, values in scored_batches(network, prompts, layout, mesh):
-        outputs[packed.indices] = values[:, 0]
+        outputs[packed.indices] = values
         on_batch(packed.work)
     return outputs
 
@@ -84,11 +87,11 @@ def score_prompts(
 def scored_batches(
     network: Network, prompts: Sequence[Prompt], layout: Layout, mesh: Mesh
 ) -> Iterator[tuple[Packed, np.ndarray]]:
-    """Yields each batch as it finishes, with its outputs. [prompts, the head's outputs]"""
+    """Yields each batch as it finishes, with its outputs. [P, O]"""
     running: list[tuple[Packed, jax.Array]] = []
 
     def collect(packed: Packed, values: jax.Array) -> tuple[Packed, np.ndarray]:
-        return packed, np.asarray(values).reshape(packed.rows.readout.size, -1)[packed.slots]
+        return packed, np.asarray(values)[packed.slots]
 
     # Each batch is started before we wait for the previous one, so the devices are never idle.
     for packed in inference_batches(prompts, layout):

@@ -44,7 +44,7 @@ class TunedReader(TrainedModel):
             chances = np.asarray(self._head.chances(states, jnp.asarray(prices)), float)
             typed = Constants.shipped().typed.effect(chances, prices)
             effects = np.where(supposed, typed, effects)
-        return np.split(effects, np.cumsum(counts, dtype=int))[:-1]
+        return np.split(effects[:, None], np.cumsum(counts, dtype=int))[:-1]
 
     @cached_property
     def _kind(self) -> Any:

@@ -51,7 +51,7 @@ def test_the_outputs_of_their_own_code():
     outputs = score_prompts(
         load(fixture / "world_model"), prompts, Layout(mesh.size, (1024,)), mesh
     )
-    assert outputs == pytest.approx([case["output"] for case in cases], abs=1e-5)
+    assert outputs[:, 0] == pytest.approx([case["output"] for case in cases], abs=1e-5)
 
 
 def test_they_run_with_a_template_and_say_so_without(swm, saved, world_model, tmp_path):

@@ -41,7 +41,7 @@ def ours(network, folder):
     tokens = transformers.AutoTokenizer.from_pretrained(folder)(TEXTS).input_ids
     mesh = make_mesh()
     prompts = [np.array(ids, np.int32) for ids in tokens]
-    return score_prompts(network, prompts, Layout(mesh.size, (64,)), mesh)
+    return score_prompts(network, prompts, Layout(mesh.size, (64,)), mesh)[:, 0]
 
 
 def theirs(folder):
