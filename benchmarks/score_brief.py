@@ -19,9 +19,9 @@ from swm_jax.analyst.brief.result import MOST_LIKELY, record_table
 from swm_jax.analyst.explanations import explain
 from swm_jax.corpus.snapshot import Snapshot
 from swm_jax.corpus.store import open_corpus
-from swm_jax.evaluation.intervals import Bootstrap
 from swm_jax.interfaces.cli.options import CalibrationFile, day_option
 from swm_jax.interfaces.cli.runner import run
+from swm_jax.method.intervals import Bootstrap
 from swm_jax.method.sampling import draw
 from swm_jax.models.dynamics.features import is_central
 from swm_jax.support.progress import tracked

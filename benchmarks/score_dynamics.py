@@ -20,9 +20,9 @@ import typer
 from swm_jax import calibrate
 from swm_jax.corpus.outcomes import Outcomes, outcomes_in
 from swm_jax.corpus.store import open_corpus
-from swm_jax.evaluation.intervals import Bootstrap
 from swm_jax.interfaces.cli.options import day_option
 from swm_jax.interfaces.cli.runner import run
+from swm_jax.method.intervals import Bootstrap
 from swm_jax.method.metrics import DEAD_BAND, interval_score
 from swm_jax.method.mixture import Mixture
 from swm_jax.method.quantiles import LEVELS

@@ -20,8 +20,8 @@ from swm_jax.analyst.across import FOUND
 from swm_jax.corpus.snapshot import Snapshot
 from swm_jax.corpus.store import TOKENIZER, open_corpus
 from swm_jax.corpus.words import keywords
-from swm_jax.evaluation.intervals import Bootstrap
 from swm_jax.interfaces.cli.runner import run
+from swm_jax.method.intervals import Bootstrap
 from swm_jax.models.related import Related
 from swm_jax.support.progress import tracked
 from swm_jax.support.tables import Table

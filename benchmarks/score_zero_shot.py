@@ -17,12 +17,12 @@ from scipy import special, stats
 from swm_jax import NewsPolicy, SocialWorldModel, State, Transition, read_transitions
 from swm_jax.evaluation.comparison import Method
 from swm_jax.evaluation.controls import shuffle_news
-from swm_jax.evaluation.intervals import Bootstrap
 from swm_jax.evaluation.scores import method_scores
 from swm_jax.inference.predictions import PRIOR_METHOD, prediction_row
 from swm_jax.interfaces.cli.runner import run
 from swm_jax.interfaces.cli.score_tables import print_scores
 from swm_jax.method.candidates import Cutoff
+from swm_jax.method.intervals import Bootstrap
 from swm_jax.method.metrics import interval_score
 from swm_jax.method.quantiles import log_odds
 from swm_jax.models.settings import ModelSettings

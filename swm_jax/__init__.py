@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from swm_jax.corpus.build import build
     from swm_jax.corpus.import_files import import_files
     from swm_jax.corpus.lookup import read_markets, read_news, read_prices, read_state
-    from swm_jax.corpus.records import read_transitions, write_transitions
+    from swm_jax.corpus.records import read_labels, read_transitions, write_transitions
     from swm_jax.evaluation.audit import audit as check
     from swm_jax.evaluation.rows import read_predictions
     from swm_jax.evaluation.scores import evaluate
@@ -53,6 +53,7 @@ _PLACES = {
     "Calibration": "models.calibration.calibration:Calibration",
     "SocialWorldModel": "analyst.social_world_model:SocialWorldModel",
     "Baseline": "baselines.baseline:Baseline",
+    "read_labels": "corpus.records:read_labels",
     "read_transitions": "corpus.records:read_transitions",
     "write_transitions": "corpus.records:write_transitions",
     "read_markets": "corpus.lookup:read_markets",
@@ -108,6 +109,7 @@ __all__ = [
     "import_files",
     "label",
     "load_config",
+    "read_labels",
     "read_markets",
     "read_news",
     "read_predictions",

@@ -14,6 +14,7 @@ from swm_jax.corpus.records import (
     read_transitions,
     unique_transitions,
 )
+from swm_jax.inference.model_names import with_seeds
 from swm_jax.inference.predictions import (
     POSTERIOR_METHOD,
     ROWS,
@@ -135,6 +136,8 @@ def forecast_file(
     origin = swm.origin(method, policy.news_cutoff, records)
     job = (sha256(local_file(records)), swm.identities, policy, swm.calibration, point, level)
     choices = repr(swm.fits.dynamics), posterior, settings.memory_control, settings.base_url
+    reading = job[0], swm.calibration, point, level
+    origin = with_seeds(origin, swm.abouts.values(), policy, reading, choices)
     missing, unread = 0, []
     with (
         Journal(out, cache_key(repr(job), choices).hex()[:12]) as journal,

@@ -11,6 +11,7 @@ import numpy as np
 from swm_jax.method.protocols import About, Attributor, WorldModel, about
 from swm_jax.method.types import Query
 from swm_jax.models import prompted
+from swm_jax.models.qwen.prompts import read_template
 from swm_jax.models.settings import ModelSettings
 from swm_jax.support.cache import AnswerCache
 from swm_jax.support.errors import Location, SwmError
@@ -94,17 +95,16 @@ def load_models(
     sources: Sources, template: Location | None, cache: AnswerCache | None, settings: ModelSettings
 ) -> tuple[WorldModel, Attributor | None]:
     """A model that is named twice is loaded once. `cache` is for trained networks' outputs."""
+    text = read_template(as_path(template)) if template else None
     folders = _folders(sources)
     if template and not any(folder.by_authors for folder in folders.values()):
         raise SwmError("These models carry their own wording. Give no template.", file=template)
 
     def load(kind: Any, source: Any) -> Any:
         if kind in folders:
-            from swm_jax.models.qwen.prompts import read_template
             from swm_jax.models.trained import DistributedModel, TrainedModel
             from swm_jax.models.zero_shot.tuned import TunedReader
 
-            text = read_template(Path(template)) if template else None
             folder = folders[kind]
             if folder.card.head == "reader":
                 return TunedReader(folder, kind, text, cache)

@@ -72,6 +72,8 @@ class TrainedModel:
             unlearned=card.unlearned,
             data_sha256=card.data_sha256,
             invented=card.teachers == (INVENTED,),
+            recipe=card.recipe,
+            seed=card.settings.get("seed"),
         )
 
     def effects(self, queries: Sequence[Query]) -> list[np.ndarray]:

@@ -16,6 +16,7 @@ from swm_jax.models.qwen.export import check_dtype, check_replaceable
 from swm_jax.models.qwen.folder import ModelFolder
 from swm_jax.models.qwen.network import count_outputs
 from swm_jax.models.qwen.own_head import TRIAL_SIZE, named_head
+from swm_jax.models.qwen.prompts import check_template
 from swm_jax.models.qwen.sharding import make_mesh
 from swm_jax.models.qwen.tokens import load_tokenizer
 from swm_jax.support.errors import Location, SwmError
@@ -94,6 +95,7 @@ def timed_training(
             keeps_leaks = bool(stopped and stopped.keeps_leaks)
             splits = read_splits(config.data, keeps_leaks, resumes=bool(stopped))
             config = with_inherited(config, stopped.config if stopped else None)
+            check_template(config.prompt, config.kind, (x.transition for x in splits.train))
             check_replaceable(out)
             check_dtype(config.export_dtype, bool(config.network.lora_rank))
         hosts.on_first(lambda: stack.enter_context(locked(workdir / run_file.NAME)))

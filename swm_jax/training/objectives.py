@@ -29,7 +29,6 @@ from swm_jax.method.losses import attributor_loss, world_model_loss
 from swm_jax.method.posterior import credible_posterior, posterior
 from swm_jax.method.types import Transition
 from swm_jax.models.qwen.batches import Example, Labels, Pool, stack_labels
-from swm_jax.models.qwen.prompts import shows_known
 from swm_jax.models.qwen.tokens import PromptEncoder
 from swm_jax.support.errors import SwmError, located
 from swm_jax.support.progress import progress
@@ -167,14 +166,6 @@ class Course:
 
 def make_course(config: TrainConfig, splits: Splits, tokenizer: Tokenizer) -> Course:
     objective = make_objective(config)
-    if shows_known(config.prompt.template) and not any(
-        entry.transition.query.state.known for entry in splits.train
-    ):
-        raise SwmError(
-            "The template shows record.known, but no training record has the key known. Put your "
-            'values under it, as in "known": {"volume": 1200}.',
-            field="template",
-        )
     encoder = PromptEncoder(tokenizer, config.prompt, config.kind)
     examples = make_examples(splits.train, objective, encoder, "data.train")
     valid = make_examples(splits.valid, objective, encoder, "data.valid")

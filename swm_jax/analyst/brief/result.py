@@ -12,8 +12,8 @@ import numpy as np
 from swm_jax.analyst.brief.episodes import Episode
 from swm_jax.analyst.brief.holdings import PositionBrief, positions_table, total
 from swm_jax.analyst.brief.markets import Ahead, DayMove, MarketBrief
-from swm_jax.evaluation.intervals import Estimate
 from swm_jax.evaluation.track_record import KINDS
+from swm_jax.method.intervals import Estimate
 from swm_jax.support.errors import Location, SwmError
 from swm_jax.support.files import as_path, atomic, check_output, text_kind
 from swm_jax.support.frames import as_frame
