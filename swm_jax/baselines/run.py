@@ -17,9 +17,11 @@ from swm_jax.baselines.registry import make_baseline
 from swm_jax.corpus.records import Locations, file_list, unique_transitions
 from swm_jax.corpus.splits import check_before_test, hold_out
 from swm_jax.inference.forecast_file import predict
+from swm_jax.inference.model_names import with_seeds
 from swm_jax.inference.predictions import ROWS, Origin, Prediction
 from swm_jax.method.candidates import NewsPolicy, checked_policy, choose_candidates, report_dropped
 from swm_jax.method.forecast import Forecast
+from swm_jax.method.protocols import About
 from swm_jax.method.types import Query, Transition
 from swm_jax.support.cache import CACHE_NAME, cache_key
 from swm_jax.support.errors import Location, SwmError, expected
@@ -98,6 +100,8 @@ def run_baseline(
     hashes = [[sha256(local_file(file)) for file in files] for files in (records, train, valid)]
     code = type(baseline).__name__, baseline.revision
     job = cache_key(code, baseline.model_dump_json(), hashes, repr(policy)).hex()[:12]
+    recipe = baseline.model_dump_json(exclude={"seed", "cache"}) if baseline.learns else None
+    seeded = [About(baseline.name, recipe=recipe, seed=baseline.seed)]
     scratch = out.with_name(f".{out.name}.{job}.work")
     with locked(out):
         scored = (t for _, t in tests if baseline.may_remember() and t.delta is not None)
@@ -112,6 +116,7 @@ def run_baseline(
             for file, pairs in groupby(tests[journal.rows :], key=itemgetter(0)):
                 cutoff, reads_news = policy.news_cutoff, baseline.reads_news
                 origin = Origin(baseline.name, cutoff, file, model_date, reads_news=reads_news)
+                origin = with_seeds(origin, seeded, policy, code, hashes)
                 for *_, row in predict(fitted, (t for _, t in pairs), origin, policy, advance):
                     journal.append(row)
         shutil.rmtree(scratch)

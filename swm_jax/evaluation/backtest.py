@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from swm_jax.evaluation.intervals import Bootstrap, as_json
 from swm_jax.evaluation.uncertainty import uncertainty_scores
 from swm_jax.inference.predictions import Prediction, method_name, outlook_keys
 from swm_jax.method.forecast import expected_change
+from swm_jax.method.intervals import Bootstrap, as_json
 from swm_jax.models.calibration.calibration import Calibration, fit_calibration
 from swm_jax.models.calibration.cases import Case
 from swm_jax.support.progress import tracked

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -10,11 +10,12 @@ import numpy as np
 import pandas as pd
 
 from swm_jax.corpus.store import Corpus
-from swm_jax.evaluation.intervals import Bootstrap, as_json
 from swm_jax.evaluation.memory import memory_scores
 from swm_jax.evaluation.outcomes import outcomes_of, with_outcomes
-from swm_jax.evaluation.rows import Rows, bootstrap_of, key_of, scoring_frame
-from swm_jax.inference.predictions import Prediction
+from swm_jax.evaluation.rows import Rows, bootstrap_of, events_of, key_of, scoring_frame
+from swm_jax.inference.predictions import POSTERIOR_METHOD, Prediction
+from swm_jax.method.intervals import Bootstrap, as_json
+from swm_jax.method.text_blind import blind_changes, blind_scores
 from swm_jax.support.errors import Location, SwmError
 from swm_jax.support.jsonl import read_jsonl
 
@@ -27,6 +28,7 @@ MOVES = {0.01: "under 0.01", 0.05: "0.01 to 0.05", 0.15: "0.05 to 0.15", np.inf:
 # These columns describe the transition, so any method's row can supply them.
 _FACTS = ["day", "true_delta", "event_id", "attributed", "records", "categories"]
 _FACTS += ["platform", "last_delta", "following_delta", "days"]
+_BLIND = ["blind_held_out", "blind_whole"]  # The text-blind rule's forecasts of a method's rows.
 
 
 @dataclass
@@ -58,8 +60,11 @@ class Method:
         return self._named("model")
 
     @property
-    def model_id(self) -> str | None:
-        return self._named("model_id")
+    def run(self) -> tuple[str | None, str | None]:
+        """A name, and a hash for runs that share it. A baseline is named by its seed."""
+        if not self.model and (seed := self._named("model_seed")):
+            return f"seed-{seed}", (self._named("model_recipe") or "")[:8]
+        return self.model, self._named("model_id")
 
     def _named(self, column: str) -> str | None:
         """A file that an earlier release began has the name only in its later rows."""
@@ -121,11 +126,12 @@ def name_by_model(
     def name(part: Method) -> str | None:
         rivals = [other for other in unnamed if other.name == part.name]
         key = key_of(*(x.rows for x in rivals))
-        if not part.model or not pd.concat(x.rows[key] for x in rivals).duplicated().any():
+        run, digest = part.run
+        if not run or not pd.concat(x.rows[key] for x in rivals).duplicated().any():
             return None
-        is_unique = len({x.model_id for x in rivals if x.model == part.model}) == 1
-        suffix = "" if is_unique or not part.model_id else f"-{part.model_id}"
-        return f"{part.name}{BY_MODEL}{part.model}{suffix}"
+        is_unique = len({x.run for x in rivals if x.run[0] == run}) == 1
+        suffix = "" if is_unique or not digest else f"-{digest}"
+        return f"{part.name}{BY_MODEL}{run}{suffix}"
 
     return [(file, given or name(parts[file])) for file, given in files]
 
@@ -158,6 +164,9 @@ class Comparison:
     transitions: pd.DataFrame
     methods: dict[str, pd.DataFrame]  # The index of `transitions` gives positions in these frames.
     missing: int = 0  # Transitions that are left out because only some methods forecast them.
+    # The methods that differ only in their seed, by a name for all of them together.
+    pools: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    is_attributed: bool = False  # Whether it keeps to the attributed transitions.
 
     @classmethod
     def of(cls, methods: Sequence[Method]) -> Self:
@@ -180,18 +189,31 @@ class Comparison:
                     f"{day}. Forecast the same records with both.",
                     field="true_delta",
                 )
-        return cls(shared, rows, by_key.ngroups - len(shared))
+            own[_BLIND] = _text_blind(own, shared).T
+        return cls(shared, rows, by_key.ngroups - len(shared), _pools(rows))
 
     def __len__(self) -> int:
         return len(self.transitions)
 
-    def rows(self, name: str) -> pd.DataFrame:
-        return self.methods[name].loc[self.transitions.index]
+    @property
+    def pooled(self) -> list[str]:
+        """The methods' names, with each pool's in place of its runs'."""
+        pool_of = {run: pool for pool, runs in self.pools.items() for run in runs}
+        return list(dict.fromkeys(pool_of.get(name, name) for name in self.methods))
 
-    def predicted(self, name: str) -> np.ndarray:
+    def runs(self, name: str) -> Sequence[str]:
+        return self.pools.get(name, [name])
+
+    def rows(self, name: str) -> pd.DataFrame:
+        return pd.concat(self.methods[run].loc[self.transitions.index] for run in self.runs(name))
+
+    def predicted(self, name: str, column: str = "pred_delta") -> np.ndarray:
+        """Returns a method's changes, or for a pool, a row of them for each of its runs."""
+        if name in self.pools:
+            return np.stack([self.predicted(run, column) for run in self.pools[name]])
         if name == PERSISTENCE and name not in self.methods:
             return np.zeros(len(self))
-        return self.methods[name]["pred_delta"].to_numpy()[self.transitions.index]
+        return self.methods[name][column].to_numpy()[self.transitions.index]
 
     @cached_property
     def bootstrap(self) -> Bootstrap:
@@ -200,17 +222,28 @@ class Comparison:
     @cached_property
     def memory(self) -> dict[str, dict[str, Any] | None]:
         """Each method's control for memory, or None for a method that has no control."""
-        return {name: memory_scores(self.rows(name)) for name in self.methods}
+        return {name: memory_scores(self.rows(name)) for name in (*self.methods, *self.pools)}
 
     def scores(self, name: str, against: str | None = None) -> dict[str, Any]:
-        """Returns a method's metrics with intervals, or their differences from another method's."""
-        other = None if against is None else self.predicted(against)
-        estimates = self.bootstrap.estimates(self.predicted(name), other)
-        return {"n": len(self), "events": self.bootstrap.events, **as_json(estimates)}
+        """Returns a method's metrics with intervals, or their differences from another method's.
+
+        Metrics that hindsight favours come with their control, as `text_blind`.
+        """
+        own, other = self.predicted(name), None if against is None else self.predicted(against)
+        estimates = self.bootstrap.estimates(own, other)
+        scores = {"n": len(self), "events": self.bootstrap.events, **as_json(estimates)}
+        if against is None and len(self) and (self.is_attributed or self.uses_posterior(name)):
+            blind = np.stack([self.predicted(name, column) for column in _BLIND])
+            scores["text_blind"] = blind_scores(self.bootstrap, own, blind)
+        return scores
+
+    def uses_posterior(self, name: str) -> bool:
+        return bool((self.methods[self.runs(name)[0]]["method"] == POSTERIOR_METHOD).any())
 
     def subsets(self) -> dict[str, "Comparison"]:
         attributed = self.transitions[self.transitions["attributed"].fillna(False)]
-        return {"all": self, "attributed": self._part(attributed.index)}
+        part = replace(self, transitions=attributed, missing=0, is_attributed=True)
+        return {"all": self, "attributed": part}
 
     def by_file(self) -> dict[str, "Comparison"]:
         return self._grouped(self._labels("records"))
@@ -255,4 +288,33 @@ class Comparison:
     def _part(self, index: pd.Index) -> "Comparison":
         if len(index) == len(self):  # A part that is the whole shares what was computed for it.
             return self
-        return Comparison(self.transitions.loc[index], self.methods)
+        return replace(self, transitions=self.transitions.loc[index], missing=0)
+
+
+def _text_blind(rows: pd.DataFrame, transitions: pd.DataFrame) -> np.ndarray:
+    """Fits the rule under a method's own weights, for each file of records and horizon. [2, rows]
+
+    Without the posterior, only attributed transitions get the control, so it learns from those. A
+    method that weighs no news forecasts the whole move, which is a weight of 1.
+    """
+    weight, attributed = 1 - rows["null_weight"], transitions["attributed"].astype(float)
+    weight = weight.fillna(attributed.fillna(1)).where(
+        rows["method"] == POSTERIOR_METHOD, weight.fillna(1) * attributed.fillna(0)
+    )
+    columns = rows["before_price"].fillna(0.5), weight, transitions["true_delta"]
+    arrays = [*(column.to_numpy() for column in columns), events_of(transitions)]
+    changes = np.zeros((2, len(rows)))
+    for _, group in transitions.groupby(["records", "days"], dropna=False):
+        changes[:, group.index] = blind_changes(*(x[group.index] for x in arrays))
+    return changes
+
+
+def _pools(methods: Mapping[str, pd.DataFrame]) -> dict[str, list[str]]:
+    """Finds the methods that differ only in their seed. A seed that is given again counts once."""
+    found: dict[tuple[str, ...], dict[tuple[str, ...], str]] = {}
+    for name, rows in methods.items():
+        recipes, seeds = rows["model_recipe"], rows["model_seed"]
+        if len(rows) and not (recipes.hasnans or seeds.hasnans):
+            found.setdefault(tuple(recipes.unique()), {}).setdefault(tuple(seeds.unique()), name)
+    pools = (list(runs.values()) for runs in found.values() if len(runs) > 1)
+    return {f"{x[0]} and {len(x) - 1} more seed{'s' * (len(x) > 2)}": x for x in pools}

@@ -4,7 +4,7 @@ import random
 from collections.abc import Sequence
 from typing import Literal
 
-from swm_jax.inference.predictions import Prediction
+from swm_jax.inference.predictions import POSTERIOR_METHOD, Prediction
 from swm_jax.method.forecast import WeighedItem, expected_change
 from swm_jax.method.mixture import clip_price
 from swm_jax.method.sampling import draw
@@ -72,4 +72,10 @@ def with_pool(row: Prediction, size: int | None, order: Order, seed: int = 0) ->
     total = (row.null_weight or 0) + sum(item.weight for item in kept)
     change = expected_change(kept) / (total or 1)
     before = row.before_price or 0
-    return row.model_copy(update={"pred_delta": clip_price(before + change) - before, "news": ()})
+    update = {
+        "method": POSTERIOR_METHOD if order == "posterior" else row.method,  # It is hindsight.
+        "pred_delta": clip_price(before + change) - before,
+        "null_weight": (row.null_weight or 0) / total if total else 1.0,
+        "news": (),
+    }
+    return row.model_copy(update=update)

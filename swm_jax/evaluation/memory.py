@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from swm_jax.evaluation.intervals import Estimate, as_json
 from swm_jax.evaluation.rows import Rows, bootstrap_of, scoring_frame
+from swm_jax.inference.predictions import POSTERIOR_METHOD
+from swm_jax.method.intervals import Estimate, as_json
 
 TITLES = {"with_news": "With the news", "without_news": "Shown no news", "difference": "Difference"}
 
@@ -17,7 +18,8 @@ def memory_scores(rows: Rows) -> dict[str, Any] | None:
     bootstrap = bootstrap_of(kept)
     estimates = bootstrap.estimates(read), bootstrap.estimates(recalled)
     scores = dict(zip(TITLES, (*estimates, bootstrap.estimates(read, recalled)), strict=True))
-    explained, verdict = _verdict(*(each["mase"] for each in scores.values()))
+    hindsight = bool((kept["method"] == POSTERIOR_METHOD).any())
+    explained, verdict = _verdict(hindsight, *(each["mase"] for each in scores.values()))
     return {
         "n": len(kept),
         **{name: as_json(each) for name, each in scores.items()},
@@ -26,7 +28,9 @@ def memory_scores(rows: Rows) -> dict[str, Any] | None:
     }
 
 
-def _verdict(read: Estimate, recalled: Estimate, difference: Estimate) -> tuple[bool, str]:
+def _verdict(
+    hindsight: bool, read: Estimate, recalled: Estimate, difference: Estimate
+) -> tuple[bool, str]:
     """Returns whether memory explains the score, and the sentences that say why."""
     if read.value is None or recalled.value is None:
         return False, "No price moved on these days, so the control for memory tells nothing."
@@ -34,6 +38,8 @@ def _verdict(read: Estimate, recalled: Estimate, difference: Estimate) -> tuple[
     figures = figures.format(read.value, recalled.value, difference.text("+z.3f"))
     if _below(difference, 0):
         finding = "Reading the news helps."
+        if hindsight:
+            finding = "The news helps, but the posterior alone may do that. See text-blind."
         if _below(recalled, 1):
             finding += " But the model also beats no change without it, so it may remember."
     elif _below(recalled, 1) or (_below(read, 1) and recalled.value < 1):

@@ -5,13 +5,14 @@ from functools import lru_cache
 from operator import attrgetter
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from swm_jax.corpus.records import Locations, file_list
 from swm_jax.evaluation.attribution import weighing_of
-from swm_jax.evaluation.intervals import Bootstrap
 from swm_jax.inference.ledger_index import QUANTILE_COLUMNS
 from swm_jax.inference.predictions import Prediction
+from swm_jax.method.intervals import Bootstrap
 from swm_jax.support.chunks import chunks
 from swm_jax.support.jsonl import read_jsonl
 from swm_jax.support.times import day_of
@@ -34,7 +35,7 @@ _COLUMNS: dict[str, Any] = {
     **dict.fromkeys(["unreadable", "invented", "unlearned"], bool),
     "attributed": "boolean",
     "quantiles": object,
-    **dict.fromkeys(["model", "model_id"], "str"),
+    **dict.fromkeys(["model", "model_id", "model_recipe", "model_seed"], "str"),
 }
 _FOR_SCORING: dict[str, Any] = {
     "named_task": "str",
@@ -102,10 +103,14 @@ def key_of(*frames: pd.DataFrame) -> list[str]:
 
 
 def bootstrap_of(rows: pd.DataFrame) -> Bootstrap:
-    """Resamples the rows by event. A market that names no event is an event of its own."""
+    return Bootstrap(rows["true_delta"].to_numpy(), events_of(rows))
+
+
+def events_of(rows: pd.DataFrame) -> np.ndarray:
+    """Numbers the rows' events. A market that names no event is an event of its own."""
     events = rows["event_id"]
     events = events.fillna(rows["market_id"]) if events.hasnans else events
-    return Bootstrap(rows["true_delta"].to_numpy(), pd.factorize(events, sort=True)[0])
+    return pd.factorize(events, sort=True)[0]
 
 
 def _frame(rows: Iterable[Iterable[Any]], columns: list[str]) -> pd.DataFrame:

@@ -1,6 +1,7 @@
 """Scores for a file of prediction rows, with intervals, beside another method's."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from os import PathLike
 from typing import Any, overload
@@ -12,11 +13,11 @@ from swm_jax.corpus.store import open_corpus
 from swm_jax.evaluation import memory, uncertainty
 from swm_jax.evaluation.attribution import attribution_scores
 from swm_jax.evaluation.comparison import PERSISTENCE, Comparison, Method, read_method
-from swm_jax.evaluation.intervals import figures
 from swm_jax.evaluation.marks import LEGEND, marks, task_of
 from swm_jax.evaluation.track_record import TrackRecord, track_record
 from swm_jax.inference.ledger import read_ledger
 from swm_jax.inference.predictions import Prediction
+from swm_jax.method.intervals import figures
 from swm_jax.method.metrics import forecast_metrics
 from swm_jax.support.errors import Location, SwmError
 from swm_jax.support.files import as_path
@@ -24,6 +25,8 @@ from swm_jax.support.hub import local_file
 from swm_jax.support.jsonl import read_jsonl
 
 SUBSETS = ("all", "attributed")
+
+_Section = tuple[str, str, list[dict[str, Any]]]
 
 
 class Scores(dict[str, Any]):
@@ -35,7 +38,8 @@ class Scores(dict[str, Any]):
         The columns are file, method, section, subset, metric, n, value, lower, upper and model.
         The section "scores" has the method's own metrics, "persistence" has those of predicting no
         change, and "difference" has the paired differences. Breakdowns, the control for memory,
-        uncertainty and attribution follow in sections of their own, where the file has them.
+        uncertainty and attribution follow in sections of their own, where the file has them. A
+        section's text-blind control is in SECTION_text_blind and SECTION_minus_text_blind.
         """
         return ScoresList([self]).to_frame()
 
@@ -159,13 +163,29 @@ def horizon_scores(comparison: Comparison, name: str) -> list[dict[str, Any]]:
     ]
 
 
-def _sections(scores: Scores) -> Iterator[tuple[str, str, list[dict[str, Any]]]]:
+def control_of(scores: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """Returns the text-blind control's scores and the difference from them, by their titles."""
+    if not (control := scores.get("text_blind")):
+        return {}
+    count = {"n": scores["n"]}
+    return {"text-blind": control | count, "minus text-blind": control["difference"] | count}
+
+
+def _with_control(section: str, subset: str, scores: Mapping[str, Any]) -> Iterator[_Section]:
+    yield section, subset, figures(scores)
+    for title, part in control_of(scores).items():
+        yield re.sub(r"\W", "_", f"{section} {title}"), subset, figures(part)
+
+
+def _sections(scores: Scores) -> Iterator[_Section]:
     """Yields the section, the subset and the figures of each part of the scores."""
     for section in ("scores", "persistence", "difference"):
         own = scores if section == "scores" else scores[section]
-        yield from ((section, subset, figures(own[subset])) for subset in SUBSETS)
+        for subset in SUBSETS:
+            yield from _with_control(section, subset, own[subset])
     for kind, groups in scores.get("breakdowns", {}).items():
-        yield from ((f"by_{kind}", name, figures(group)) for name, group in groups.items())
+        for name, group in groups.items():
+            yield from _with_control(f"by_{kind}", name, group)
     if control := scores["memory"]:
         for key in memory.TITLES:
             yield f"memory_{key}", "all", figures(control[key] | {"n": control["n"]})
@@ -173,7 +193,8 @@ def _sections(scores: Scores) -> Iterator[tuple[str, str, list[dict[str, Any]]]]
         yield "uncertainty", "all", figures(scores["uncertainty"], uncertainty.TITLES)
     for part in scores["horizons"] if scores["horizons"][1:] else ():
         ranges = figures(part["uncertainty"], uncertainty.TITLES) if part["uncertainty"] else []
-        yield "by_horizon", str(part["horizon"]), figures(part) + ranges
+        yield from _with_control("by_horizon", str(part["horizon"]), part)
+        yield "by_horizon", str(part["horizon"]), ranges
     if own := scores["attribution"]:
         rules = {f"attribution_{rule}": own[rule] for rule in ("constant_null", "newest_first")}
         for section, rule in {"attribution": own, **rules}.items():

@@ -10,7 +10,6 @@ import pandas as pd
 from swm_jax.corpus.closes import LAST_SILENCE, NEAR, close_day
 from swm_jax.corpus.store import Corpus
 from swm_jax.evaluation import uncertainty
-from swm_jax.evaluation.intervals import MIN_EVENTS, Estimate, as_json, figures
 from swm_jax.evaluation.outcomes import (
     MAX_UNPAID,
     is_in_doubt,
@@ -19,6 +18,7 @@ from swm_jax.evaluation.outcomes import (
 )
 from swm_jax.evaluation.rows import bootstrap_of
 from swm_jax.inference.ledger import FORECASTER
+from swm_jax.method.intervals import MIN_EVENTS, Estimate, as_json, figures
 from swm_jax.support.progress import Advance, no_progress
 from swm_jax.support.times import DAY
 

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
-from swm_jax.evaluation.intervals import Bootstrap, as_json
 from swm_jax.inference.predictions import Prediction
+from swm_jax.method.intervals import Bootstrap, as_json
 from swm_jax.method.sampling import draw, is_filled
 
 Small = Annotated[float, Field(ge=0, lt=1)]

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from swm_jax.evaluation.intervals import as_json
 from swm_jax.evaluation.rows import Rows, bootstrap_of, scoring_frame
 from swm_jax.inference.ledger_index import QUANTILE_COLUMNS
+from swm_jax.method.intervals import as_json
 from swm_jax.method.metrics import DEAD_BAND, interval_score
 from swm_jax.method.mixture import QUANTILES
 from swm_jax.models.dynamics.plain import plain_quantile

@@ -73,6 +73,8 @@ class Origin(NamedTuple):
     reads_news: bool = True
     model: str | None = None
     model_id: str | None = None
+    model_recipe: str | None = None
+    model_seed: str | None = None
 
 
 def _day_or_unknown(text: str) -> str:
@@ -100,6 +102,8 @@ class Prediction(Record):
     method: str = "unknown"
     model: Label = None  # A short name of the models. A baseline has none but its method's.
     model_id: Label = None  # A hash that tells apart models of the same name.
+    model_recipe: Label = None  # A hash that is the same for files that differ only in their seed.
+    model_seed: Label = None  # The world model's and then the attributor's, as in 1+42.
     model_date: Annotated[str, AfterValidator(_day_or_unknown)] | None = None
     fitted_until: Day | None = None  # The latest target that the method was fitted on.
     unlearned: bool = False  # On validation, a model did worse than step 0 or its baseline.
@@ -240,6 +244,8 @@ def prediction_row(transition: Transition, forecast: Forecast, origin: Origin) -
         extra["platform"] = platform
     if origin.model:
         extra |= {"model": origin.model, "model_id": origin.model_id}
+    if origin.model_recipe:
+        extra |= {"model_recipe": origin.model_recipe, "model_seed": origin.model_seed}
     last_price = transition.history[-1].t
     built_early = getattr(transition, "news_cutoff", None) == "last-price" and all(
         (item.published or 0) < last_price for item in transition.news

@@ -41,7 +41,7 @@ class About:
     min_odds: float = 1 / 6  # Nor does it read an item with lower odds against no news.
     two_sizes: bool = False  # It sizes supposed news apart, so real days cannot calibrate that.
     notes: tuple[str, ...] = ()  # Caveats that go with each of its answers.
-    recipe: str | None = None  # A hash that is the same for runs that differ only in their seed.
+    recipe: str | None = None  # This is the same for runs that differ only in their seed.
     seed: int | None = None
 
 

@@ -2,9 +2,9 @@
 
 from pydantic import BaseModel
 
-from swm_jax.evaluation.intervals import Estimate
 from swm_jax.inference.predictions import TASKS
 from swm_jax.method.candidates import NewsPolicy
+from swm_jax.method.intervals import Estimate
 from swm_jax.support.errors import Location, located
 from swm_jax.support.files import read_versioned
 from swm_jax.support.hub import local_file
@@ -12,14 +12,18 @@ from swm_jax.support.hub import local_file
 FORMAT_VERSION = 1
 
 
-class _SubsetScores(BaseModel):
-    n: int
+class _Scores(BaseModel):
     mase: float | None
     corr: float | None
     intervals: dict[str, tuple[float, float] | None]
 
     def estimate(self, metric: str) -> Estimate:
         return Estimate(getattr(self, metric), *self.intervals.get(metric) or ())
+
+
+class _SubsetScores(_Scores):
+    n: int
+    text_blind: _Scores | None = None
 
 
 class _AttributionScores(BaseModel):

@@ -79,6 +79,8 @@ def ablation(results: Sequence[AblationResult]) -> str:
             colour = (BLUE, ORANGE, GREEN)[k % 3]
             line = "" if own[0].ablation in ("Controls", "Teacher") else "-"
             axes.vlines(x, lower, upper, color=colour, alpha=0.5)
+            blind = [getattr(getattr(r, subset).text_blind, metric, None) for r in own]
+            axes.plot(x, np.array(blind, float), "x", color=colour, markersize=3.5, alpha=0.6)
             axes.plot(
                 x, value, "os^"[k % 3] + line, color=colour, markersize=3.5, label=_label(name)
             )

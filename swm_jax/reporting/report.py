@@ -17,23 +17,25 @@ from swm_jax.evaluation.comparison import (
     name_by_model,
     read_method,
 )
-from swm_jax.evaluation.intervals import MIN_EVENTS, RESAMPLES
 from swm_jax.evaluation.rows import key_of
 from swm_jax.evaluation.scores import horizon_scores
+from swm_jax.method.intervals import MIN_EVENTS, RESAMPLES
 from swm_jax.reporting import charts, paper
 from swm_jax.reporting.ablations import read_ablations
 from swm_jax.reporting.cases import case_studies
 from swm_jax.reporting.tables import (
     ScoreTable,
+    blind_table,
     breakdown_tables,
     horizon_table,
     left_out,
     memory_table,
     rate_tables,
     score_table,
+    seed_table,
     shown,
 )
-from swm_jax.reporting.verdict import verdict
+from swm_jax.reporting.verdict import verdicts
 from swm_jax.support.errors import Location, SwmError
 from swm_jax.support.files import as_path, atomic, check_output, text_kind
 from swm_jax.support.tables import LATEX_PACKAGES, Table
@@ -68,10 +70,11 @@ def write_report(
 
     `predictions` is a file of prediction rows, a list of files, or a dict from each file to the
     name to show for it. Files that have the same name are joined. Unnamed files of one method that
-    forecast the same transitions, as a sweep's do, are named METHOD@MODEL. `subset` takes the same
-    forms, for methods that ran on fewer transitions, which get a table of their own. `ablations`
-    are files that `ablate` wrote, `against` names the method to take differences from, and `notes`
-    are sentences for the foot of the page.
+    forecast the same transitions, as a sweep's do, are named METHOD@MODEL. Runs that differ only
+    in their seed are pooled. `subset` takes the same forms, for methods that ran on fewer
+    transitions, which get a table of their own. `ablations` are files that `ablate` wrote,
+    `against` names the method to take differences from, and `notes` are sentences for the foot of
+    the page.
 
     Each file of records is scored apart, and so is each exchange within a file. Set `swm_bench` if
     the records are SWM-Bench's, and the paper's Table 2 is quoted under each exchange's scores.
@@ -109,7 +112,8 @@ def write_report(
             notes.append(f"Left out of the subset: {lost:,} transitions that some method lacks.")
         some = shared.by_file_and_exchange()
         parts |= {f"on the subset of {name}": part for name, part in some.items()}
-    names = dict.fromkeys([PERSISTENCE, *(m for part in parts.values() for m in part.methods)])
+    compared = (name for part in parts.values() for name in (*part.methods, *part.pools))
+    names = dict.fromkeys([PERSISTENCE, *compared])
     against = next((name for name in names if against in (name, shown(name))), against)
     if against not in names:
         raise SwmError(f"Name one of {', '.join(names)}.", field="--against")
@@ -117,21 +121,27 @@ def write_report(
     scores = [score_table(f"Scores {where}", part) for where, part in parts.items()]
     if swm_bench:
         scores = _with_the_papers(scores, list(parts.values()))
+    blind = [t for at, x in parts.items() if (t := blind_table(f"The text-blind control {at}", x))]
+    seeds = [t for at, x in parts.items() if (t := seed_table(f"Seeds {at}", x))]
     rates = list(rate_tables(whole, [paper.RATES] if swm_bench else []))
     differences = [
         score_table(f"Difference from {shown(against)} {where}", part, against)
         for where, part in parts.items()
-        if against in (PERSISTENCE, *part.methods) and set(part.methods) - {against}
+        if against in (PERSISTENCE, *part.methods, *part.pools) and set(part.pooled) - {against}
     ]
     by_horizon = _by_horizon(comparison)
     horizons = [horizon_table("Scores by horizon", by_horizon, comparison)] if by_horizon else []
-    controls = [memory_table(x, name) for name, x in comparison.memory.items() if x]
+    controls = [
+        memory_table(x, name) for name in comparison.pooled if (x := comparison.memory[name])
+    ]
     breakdowns = list(breakdown_tables(comparison))
     page = _render(
         title=title,
         comparison=comparison,
-        verdicts=[verdict(name, part, len(whole) > 1) for name, part in whole.items()],
+        verdicts=[x for name, part in whole.items() for x in verdicts(name, part, len(whole) > 1)],
         scores=scores,
+        blind=blind,
+        seeds=seeds,
         differences=differences,
         rates=rates,
         horizons=horizons,
@@ -144,7 +154,7 @@ def write_report(
         notes=notes,
     )
     tables = [t if t.quoted else t._replace(notes=t.notes + notes) for t in scores]
-    tables += [*differences, *horizons, *rates, *controls, *breakdowns]
+    tables += [*blind, *seeds, *differences, *horizons, *rates, *controls, *breakdowns]
     outputs = {
         out: page,
         out.with_suffix(".tables.md"): "\n".join(t.wide().to_markdown() for t in tables),

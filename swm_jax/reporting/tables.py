@@ -1,16 +1,18 @@
 """The tables of scores. The report shows them all, and the terminal shows some of them too."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from statistics import stdev
 from typing import Any, NamedTuple, Self
 
 import pandas as pd
 
 from swm_jax.evaluation import memory, uncertainty
 from swm_jax.evaluation.comparison import BY_MODEL, PERSISTENCE, Comparison
-from swm_jax.evaluation.intervals import figures
 from swm_jax.evaluation.marks import LEGEND, marks, task_of
 from swm_jax.evaluation.rates import rates
+from swm_jax.evaluation.scores import control_of
 from swm_jax.inference.predictions import POSTERIOR_METHOD, PRIOR_METHOD, method_name
+from swm_jax.method.intervals import Estimate, figures
 from swm_jax.method.metrics import TITLES
 from swm_jax.support.tables import Table, number
 from swm_jax.support.text import plain
@@ -24,6 +26,10 @@ NAMES = {
 }
 MAX_GROUPS = 8  # A breakdown shows at most this many groups.
 NO_DIRECTION = "Persistence calls no direction, so compare Direction with a coin's 0.5."
+TEXT_BLIND = (
+    "Text-blind is a rule that reads nothing. Under the method's own weights, it gives every "
+    "headline the effect a + b × (price − 0.5), fitted on other events."
+)
 RANGES = ("coverage", "interval_score", "plain_interval_score", "interval_gain")
 
 Scores = Mapping[str, Any]  # Metrics with their intervals and their `n`, as `evaluate` gives them.
@@ -84,22 +90,66 @@ class TallTable(ScoreTable):
 
 def score_table(title: str, comparison: Comparison, against: str | None = None) -> ScoreTable:
     """Returns the paper's Table 2 or, with `against`, the paired differences from that method."""
-    subsets = {name.capitalize(): part for name, part in comparison.subsets().items() if part}
+    subsets = _subsets(comparison)
     notes = [
         f"{name}: {len(part):,} transitions in {part.bootstrap.events:,} events."
         for name, part in subsets.items()
     ]
-    signs, legend = _marks(comparison)
+    signs, legend = _marks(comparison, comparison.pooled)
 
     def found(name: str, part: Comparison) -> list[dict[str, Any]]:
         return figures(fair_difference(part.scores(name, against), against))
 
     lines = [
         (shown(name), signs[name], {key: found(name, part) for key, part in subsets.items()})
-        for name in comparison.methods
+        for name in comparison.pooled
         if name != against
     ]
     return ScoreTable.of(title, lines, notes + [NO_DIRECTION] * (against == PERSISTENCE) + legend)
+
+
+def blind_table(title: str, comparison: Comparison) -> ScoreTable | None:
+    """Sets each score that hindsight favours beside its control, if there are any such scores."""
+    lines: list[Line] = [
+        (shown(name), "", {subset: _beside_control(scores, "mase", "corr")})
+        for subset, part in _subsets(comparison).items()
+        for name in comparison.pooled
+        if "text_blind" in (scores := part.scores(name))
+    ]
+    return TallTable.of(title, lines, [TEXT_BLIND]) if lines else None
+
+
+def seed_table(title: str, comparison: Comparison) -> ScoreTable | None:
+    """Gives each pool's interval over events, its spread over seeds, and then each of its runs."""
+    lines: list[Line] = []
+    for subset, part in _subsets(comparison).items():
+        for pool, names in comparison.pools.items():
+            runs = {name: figures(part.scores(name), ["mase", "corr"]) for name in names}
+            pooled = []
+            for i, mean in enumerate(figures(part.scores(pool), ["mase", "corr"])):
+                values = [run[i]["value"] for run in runs.values()]
+                spread = Estimate(None if None in values else stdev(values))._asdict()
+                pooled += [mean, mean | spread | {"metric": f"SD of {TITLES[mean['metric']]}"}]
+            lines += [(shown(name), "", {subset: x}) for name, x in {pool: pooled, **runs}.items()]
+    meaning = (
+        "Runs that differ only in their seed are pooled. A pool's score is the mean of its runs' "
+        "scores, and its interval is over events. SD is the standard deviation over its seeds."
+    )
+    return TallTable.of(title, lines, [meaning]) if lines else None
+
+
+def _subsets(comparison: Comparison) -> dict[str, Comparison]:
+    return {name.capitalize(): part for name, part in comparison.subsets().items() if part}
+
+
+def _beside_control(scores: Scores, *metrics: str) -> list[dict[str, Any]]:
+    """Returns the figure of each metric, followed by its control's and their difference, if any."""
+    parts = {"": scores} | {f", {title}": part for title, part in control_of(scores).items()}
+    return [
+        figures(part, [metric])[0] | {"metric": TITLES[metric] + title}
+        for metric in metrics
+        for title, part in parts.items()
+    ]
 
 
 def fair_difference(scores: Scores, against: str | None) -> Scores:
@@ -131,11 +181,11 @@ def horizon_table(
     title: str, horizons: Mapping[str, Sequence[Scores]], comparison: Comparison | None = None
 ) -> ScoreTable:
     """`horizons` has each method's scores by horizon. A `comparison` adds the methods' marks."""
-    signs, legend = _marks(comparison) if comparison else ({}, [])
+    signs, legend = _marks(comparison, horizons) if comparison else ({}, [])
     parts = [(name, part) for name, own in horizons.items() for part in own]
     lines, levels = [], set()
     for name, part in sorted(parts, key=lambda pair: pair[1]["horizon"]):
-        some = figures(part, ["mase"])
+        some = _beside_control(part, "mase")
         if ranges := part["uncertainty"]:
             some += figures(ranges, RANGES)
             levels.add(number(ranges["level"], ".0%"))
@@ -160,7 +210,7 @@ def memory_table(control: Scores, method: str = "") -> ScoreTable:
 
 
 def breakdown_tables(comparison: Comparison) -> Iterator[ScoreTable]:
-    signs, legend = _marks(comparison)
+    signs, legend = _marks(comparison, comparison.pooled)
     for kind, groups in comparison.breakdowns().items():
         if len(groups) < 2:
             continue
@@ -169,10 +219,13 @@ def breakdown_tables(comparison: Comparison) -> Iterator[ScoreTable]:
             notes.append(f"The {MAX_GROUPS} shown are the first of {len(groups):,}.")
         if kind == "move":
             notes.append("The true move's size is hindsight.")
-        lines = [
-            (shown(name), signs[name], {key: figures(x.scores(name), ["mase"]) for key, x in kept})
-            for name in comparison.methods
-        ]
+        lines: list[Line] = []
+        for name in comparison.pooled:
+            cells = {key: _beside_control(part.scores(name), "mase") for key, part in kept}
+            for row in zip(*cells.values(), strict=True):  # A control gets lines of its own.
+                label = shown(name) + row[0]["metric"].removeprefix(TITLES["mase"])
+                subsets = {k: [x | {"metric": "mase"}] for k, x in zip(cells, row, strict=True)}
+                lines.append((label, signs[name], subsets))
         title = f"MASE by {'size of move' if kind == 'move' else kind}"
         yield ScoreTable.of(title, lines, notes + legend)
 
@@ -192,15 +245,15 @@ def shown(method: str) -> str:
     return f"{NAMES[name]}, {model}" if model and name in NAMES else NAMES.get(method, method)
 
 
-def _marks(comparison: Comparison) -> tuple[dict[str, str], list[str]]:
+def _marks(comparison: Comparison, names: Iterable[str]) -> tuple[dict[str, str], list[str]]:
     """Returns each method's marks, and the notes that explain them."""
-    rows = {name: comparison.rows(name) for name in comparison.methods}
+    rows = {name: comparison.rows(name) for name in names}
     found = {name: marks(rows[name], comparison.memory[name]) for name in rows}
     legend = [
         f"{mark} {meaning}: {'; '.join(texts)}."
         for mark, meaning in LEGEND.items()
         if (texts := [shown(name) + own[mark] for name, own in found.items() if mark in own])
     ]
-    if names := [shown(name) for name in rows if task_of(rows[name]) == "forecast"]:
-        legend.append(f"Forecasts, from what was known at the last price: {'; '.join(names)}.")
+    if early := [shown(name) for name in rows if task_of(rows[name]) == "forecast"]:
+        legend.append(f"Forecasts, from what was known at the last price: {'; '.join(early)}.")
     return {name: "".join(own) for name, own in found.items()}, legend

@@ -9,6 +9,8 @@ import numpy as np
 from scipy.special import softmax
 
 from swm_jax.method import metrics
+from swm_jax.method.intervals import Bootstrap
+from swm_jax.method.text_blind import as_stored, blind_changes, blind_scores, stored_control
 from swm_jax.models.qwen.batches import Example
 from swm_jax.training.config import TrainConfig
 
@@ -26,19 +28,28 @@ NAMES = {
 def validation_scores(
     config: TrainConfig, examples: Sequence[Example], outputs: np.ndarray
 ) -> dict[str, float]:
-    """Returns `valid_NAME` and `baseline_NAME` for each score that is defined. Takes [N, K]."""
+    """Returns `valid_NAME` and `baseline_NAME` for each score that is defined. Takes [N, K].
+
+    A world model also gets `text_blind_NAME`, and its difference from that as `minus_blind_NAME`,
+    whose interval runs from `minus_blind_lower_NAME` to `minus_blind_upper_NAME`.
+    """
     outputs = outputs.astype(float)
     if config.kind == "world_model":
-        ours, baseline = _world_model(examples, outputs)
+        sides = _world_model(examples, outputs)
     else:
-        ours, baseline = _attributor(examples, outputs, config.loss.temperature)
-    both = {"valid": ours, "baseline": baseline}
-    return {f"{side}_{n}": x for side in both for n, x in both[side].items() if x is not None}
+        sides = _attributor(examples, outputs, config.loss.temperature)
+    return {f"{side}_{n}": x for side in sides for n, x in sides[side].items() if x is not None}
 
 
 def describe(scores: Mapping[str, float]) -> list[str]:
+    def rules(name: str) -> str:
+        text = f"baseline {scores[f'baseline_{name}']:.3f}"
+        if control := stored_control(scores, name):
+            text += f", text-blind {control[0]:.3f}, difference {control[1].text('+z.3f')}"
+        return text
+
     return [
-        f"{label} {scores[f'valid_{name}']:.3f} (baseline {scores[f'baseline_{name}']:.3f})"
+        f"{label} {scores[f'valid_{name}']:.3f} ({rules(name)})"
         for name, label in NAMES.items()
         if f"valid_{name}" in scores
     ]
@@ -57,21 +68,25 @@ def better_baseline(scores: Mapping[str, float]) -> str | None:
     return None
 
 
-def _world_model(examples: Sequence[Example], effects: np.ndarray) -> tuple[Scores, Scores]:
+def _world_model(examples: Sequence[Example], effects: np.ndarray) -> dict[str, Scores]:
     """Uses the posterior's weights. The baselines are no change and the commoner direction."""
     price, true = np.transpose([(example.price, example.delta) for example in examples])
     change = [mu[: len(e.weights)] @ e.weights for e, mu in zip(examples, effects, strict=True)]
-    ours = metrics.forecast_metrics(np.clip(price + change, 0, 1) - price, true)
+    predicted = np.clip(price + change, 0, 1) - price
+    ours = metrics.forecast_metrics(predicted, true)
     rises = metrics.forecast_metrics(np.ones_like(true), true)["da"] or 0
-    return (
-        {"mase": ours["mase"], "direction": ours["da"], "corr": ours["corr"]},
-        {"mase": 1.0, "direction": max(rises, 1 - rises), "corr": 0.0},
-    )
+    weight, events = np.array([sum(e.weights) for e in examples]), [e.event for e in examples]
+    blind = blind_changes(price, weight, true, events)
+    return {
+        "valid": {"mase": ours["mase"], "direction": ours["da"], "corr": ours["corr"]},
+        "baseline": {"mase": 1.0, "direction": max(rises, 1 - rises), "corr": 0.0},
+        **as_stored(blind_scores(Bootstrap(true, events), predicted, blind)),
+    }
 
 
 def _attributor(
     examples: Sequence[Example], logits: np.ndarray, temperature: float
-) -> tuple[Scores, Scores]:
+) -> dict[str, Scores]:
     """The baselines are the best constant null weight for KL, and newest first for Recall@3."""
     null = np.mean([example.posterior[-1] for example in examples])
     kl, recall = [], []
@@ -84,4 +99,7 @@ def _attributor(
             rankings = q[:-1], np.array(example.published)
             recall.append([metrics.recall_at(3, pi[:-1], ranking) for ranking in rankings])
     ours, baseline = np.transpose([np.mean(kl, axis=0), np.mean(recall, axis=0)]).tolist()
-    return {"kl": ours[0], "recall_at_3": ours[1]}, {"kl": baseline[0], "recall_at_3": baseline[1]}
+    return {
+        "valid": {"kl": ours[0], "recall_at_3": ours[1]},
+        "baseline": {"kl": baseline[0], "recall_at_3": baseline[1]},
+    }

@@ -14,8 +14,7 @@ from swm_jax.corpus.records import unique_transitions
 from swm_jax.evaluation import controls
 from swm_jax.evaluation.comparison import Method
 from swm_jax.evaluation.controls import Order, with_pool
-from swm_jax.evaluation.intervals import figures
-from swm_jax.evaluation.scores import SUBSETS, method_scores
+from swm_jax.evaluation.scores import SUBSETS, control_of, method_scores
 from swm_jax.inference.caveats import fitted_until
 from swm_jax.inference.forecast_file import predict
 from swm_jax.inference.predictions import (
@@ -26,6 +25,7 @@ from swm_jax.inference.predictions import (
 from swm_jax.inference.predictor import DEFAULT_SETTINGS, Predictor
 from swm_jax.labelling.agreement import Profile
 from swm_jax.method.candidates import NewsPolicy
+from swm_jax.method.intervals import figures
 from swm_jax.method.types import Transition
 from swm_jax.models.loading import Named, check_named, resolve
 from swm_jax.models.settings import ModelSettings
@@ -47,14 +47,18 @@ class AblationResults(dict[str, Any]):
     """The content of the file that `ablate` writes."""
 
     def to_frame(self) -> pd.DataFrame:
-        """Returns a row for each metric of each variant, on all and on attributed transitions."""
+        """Returns a row for each metric of each variant, on all and on attributed transitions.
+
+        The subset of a control's rows is, for example, "attributed, text-blind".
+        """
         return pd.DataFrame(
             {key: result[key] for key in ("ablation", "series", "setting")}
-            | {"subset": subset}
+            | {"subset": ", ".join(filter(None, [subset, title]))}
             | figure
             for result in self["results"]
             for subset in SUBSETS
-            for figure in figures(result[subset])
+            for title, scores in {"": result[subset], **control_of(result[subset])}.items()
+            for figure in figures(scores)
         ).astype({"value": float, "lower": float, "upper": float})
 
 

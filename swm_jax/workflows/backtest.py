@@ -9,7 +9,6 @@ import pandas as pd
 from swm_jax.corpus.horizons import first_step, horizon_of
 from swm_jax.corpus.records import Locations, file_list
 from swm_jax.evaluation.backtest import MIN_PAST, skill, walk_forward
-from swm_jax.evaluation.intervals import figures
 from swm_jax.evaluation.marks import task_of
 from swm_jax.evaluation.memory import memory_scores
 from swm_jax.evaluation.outcomes import MAX_UNPAID, is_in_doubt
@@ -17,6 +16,7 @@ from swm_jax.evaluation.trading import Terms, returns
 from swm_jax.inference import predictions
 from swm_jax.inference.predictor import DEFAULT_SETTINGS
 from swm_jax.method.candidates import NewsPolicy, checked_policy
+from swm_jax.method.intervals import figures
 from swm_jax.method.mixture import DEFAULT_LEVEL, check_reading
 from swm_jax.method.sampling import Sampling, draw
 from swm_jax.method.types import Transition

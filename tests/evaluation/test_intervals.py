@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from swm_jax.evaluation import intervals
-from swm_jax.evaluation.intervals import Bootstrap
-from swm_jax.method import metrics
+from swm_jax.method import intervals, metrics
+from swm_jax.method.intervals import Bootstrap
 from tests.helpers import write_lines
 
 

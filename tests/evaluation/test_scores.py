@@ -35,6 +35,7 @@ def test_forecast_scores_by_hand(tmp_path, caplog):
     scores = evaluate(write_lines(tmp_path / "p.jsonl", *rows))
     for subset in ("all", "attributed"):  # One event is too few for an interval.
         assert set(scores[subset].pop("intervals").values()) == {None}
+    assert scores["attributed"].pop("text_blind")["mase"] == 1  # No other event can teach it.
     assert scores["all"] == pytest.approx(
         {"n": 3, "mase": 0.75, "mae": 0.2, "da": 2 / 3, "corr": (27 / 28) ** 0.5, "events": 1}
     )

@@ -66,7 +66,7 @@ def test_ablations_equal_plain_forecasts_and_compute_no_prompt_twice(
     command = ["ablate", records, "--out", out, f"--teacher=first={other}"]
     command += [f"--world-model=small={small}", f"--world-model=large={world_model}"]
     command += [f"--attributor=weak={weak}", f"--attributor=main={attributor}"]
-    assert "Skipped" not in swm(*command)
+    assert "Skipped" not in (printed := swm(*command))
     results = {
         (r["ablation"], r["series"], r["setting"]): r
         for r in json.loads(out.read_text())["results"]
@@ -76,6 +76,9 @@ def test_ablations_equal_plain_forecasts_and_compute_no_prompt_twice(
         assert results[key]["all"]["mase"] != prior
     assert results["Controls", "prior", "shuffled"]["all"]["mase"] != prior
     assert len({result["attributed"]["n"] for result in results.values()}) == 1
+    for (_, series, _), result in results.items():
+        assert ("text_blind" in result["all"]) == series.startswith("posterior")
+        assert f"{result['attributed']['text_blind']['mase']:.3f}" in printed
     assert sum(map(len, computed)) == len(set().union(*computed)) > 0
     computed.clear()
     swm(*command)
@@ -98,3 +101,5 @@ def test_a_pool_equals_a_forecast_from_its_items_alone(world_model, attributor, 
         )
         pooled = [with_pool(row, 1, order).pred_delta for row in rows]
         assert pooled == pytest.approx([row.pred_delta for row in alone], abs=1e-6)
+        nulls = [with_pool(row, 1, order).null_weight for row in rows]
+        assert nulls == pytest.approx([row.null_weight for row in alone], abs=1e-6)

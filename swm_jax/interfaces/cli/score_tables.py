@@ -9,17 +9,24 @@ from typing import Any
 from swm_jax.analyst.brief.result import record_table
 from swm_jax.evaluation import uncertainty
 from swm_jax.evaluation.comparison import BY_MODEL, PERSISTENCE
-from swm_jax.evaluation.intervals import MIN_EVENTS, Estimate
-from swm_jax.evaluation.scores import SUBSETS
+from swm_jax.evaluation.scores import SUBSETS, control_of
+from swm_jax.method.intervals import MIN_EVENTS, Estimate
 from swm_jax.method.metrics import TITLES
 from swm_jax.reporting import tables
+from swm_jax.reporting.verdict import against_control
 from swm_jax.support.tables import Table, number
 
 
 def print_scores(scores: dict[str, Any], *others: tuple[str, dict[str, Any]]) -> None:
     """Prints what `evaluate` returned. `others` are more scores, each with a name to show."""
     own = BY_MODEL.join(filter(None, [scores["method"], scores.get("model")]))
-    methods = [(own, scores), ("persistence", scores["persistence"]), *others]
+    blind = {subset: control_of(scores[subset]).get("text-blind", {"n": 0}) for subset in SUBSETS}
+    methods = [
+        (own, scores),
+        ("text-blind", blind),
+        ("persistence", scores["persistence"]),
+        *others,
+    ]
     rows = [
         {"Method": name, "Transitions": subset, "n": s["n"], **_values(s, TITLES)}
         for subset in SUBSETS
@@ -28,6 +35,12 @@ def print_scores(scores: dict[str, Any], *others: tuple[str, dict[str, Any]]) ->
     ]
     task = "task unknown" if scores["task"] == "unknown" else f"a {scores['task']}"
     notes = [*scores["marks"], *tables.left_out("the method", scores["fitted"], scores["missing"])]
+    notes += [tables.TEXT_BLIND] * any(control["n"] for control in blind.values())
+    notes += [
+        f"On {subset} transitions, MASE is {number(part['mase'])}. {against_control(part)}"
+        for subset in SUBSETS
+        if "text_blind" in (part := scores[subset])
+    ]
     Table(f"{scores['file']}: {task}", rows, notes, {"MAE": ".4f"}).show()
     _print_memory(scores["memory"])
 
@@ -55,8 +68,9 @@ def print_intervals(scores: dict[str, Any]) -> None:
     for kind, parts in scores.get("breakdowns", {}).items():
         groups |= {f"{kind}: {name}": part for name, part in parts.items()}
     rows = [
-        {"Transitions": name, "n": group["n"], **_estimates(group, TITLES)}
+        {"Transitions": name + f", {title}" * bool(title), "n": x["n"], **_estimates(x, TITLES)}
         for name, group in groups.items()
+        for title, x in {"": group, **control_of(group)}.items()
         if group["n"]
     ]
     notes = _counted(
@@ -84,14 +98,24 @@ def print_track_record(record: Any) -> None:
 
 
 def print_ablations(results: list[dict[str, Any]]) -> None:
+    names = {"ablation": "Ablation", "series": "Series", "setting": "Setting"}
     rows = [
-        _values(result, {"ablation": "Ablation", "series": "Series", "setting": "Setting"})
+        _values(result, names)
         | _values(result["all"], {"mase": "MASE", "corr": "Corr"})
         | _values(result["attributed"], {"mase": "MASE, attributed", "corr": "Corr, attributed"})
         for result in results
     ]
     title = f"Ablations of the {results[0]['task']}. The file has every metric, with intervals."
     Table(title, rows).show()
+    rows = [
+        _values(result, names)
+        | {"Transitions": subset, "Text-blind": control["mase"]}
+        | _estimates(control["difference"], {"mase": "Minus text-blind"})
+        for result in results
+        for subset in SUBSETS
+        if (control := result[subset].get("text_blind"))
+    ]
+    Table("The MASE of each score's text-blind control", rows, [tables.TEXT_BLIND]).show()
     for result in results:
         if result["setting"] == "real news":
             _print_memory(result["memory"])

@@ -45,8 +45,8 @@ def evaluate(
 ) -> None:
     """Score forecasts against what happened, with intervals.
 
-    The forecasts are compared with persistence, which predicts no change. An attributor's weights
-    are compared with simple rules that read no news.
+    The forecasts are compared with persistence, which predicts no change. A score that hindsight
+    favours, and an attributor's weights, are compared with simple rules that read no news.
 
     Example: swm evaluate runs/demo/predictions.jsonl
     """

@@ -49,6 +49,7 @@ class Card(BaseModel):
     longest_step: PositiveFloat = 1  # How many days ahead it learned to predict.
     unlearned: bool = False  # On validation, step 0 or a rule that reads no news did better.
     run: str | None = None  # The identity of the run that exported it.
+    recipe: str | None = None  # A hash that is the same for exports that differ only in their seed.
     # `lora` describes any adapters. They are merged into the weights, and also stored separately.
     lora: Lora | None = None
     weights_sha256: dict[str, str] = {}  # The checksum of each weights file, by its name.

@@ -11,6 +11,8 @@ import jinja2
 import yaml
 
 from swm_jax.corpus.invented_world import INVENTED
+from swm_jax.method.intervals import Estimate
+from swm_jax.method.text_blind import stored_control
 from swm_jax.method.types import NewsItem, Query, State
 from swm_jax.models.qwen.card import Card, Lineage, without_path
 from swm_jax.models.qwen.own_head import TRUST
@@ -37,6 +39,7 @@ class Score(NamedTuple):
     baseline_name: str
     value: float
     baseline: float
+    control: tuple[float, Estimate] | None  # The text-blind rule's score, and the difference.
 
 
 @dataclass(frozen=True)
@@ -64,7 +67,13 @@ class Section:
     def scores(self) -> list[Score]:
         found = self.card.scores
         return [
-            Score(key, *words, found[f"valid_{key}"], found[f"baseline_{key}"])
+            Score(
+                key,
+                *words,
+                found[f"valid_{key}"],
+                found[f"baseline_{key}"],
+                stored_control(found, key),
+            )
             for key, words in _SCORES.items()
             if {f"valid_{key}", f"baseline_{key}"} <= found.keys()
         ]
