@@ -285,6 +285,7 @@ def transition_of(
         "news_cutoff": settings.news_cutoff,
     }
     record |= {"scheduled_end": market.scheduled_end} if market.scheduled_end else {}
+    record |= {"known_end": end} if (end := market.known_end(day.history[-1].t)) else {}
     if day.p is not None:
         record |= {"target": {"t": day.t, "p": day.p}, "z_score": day.z}
         record |= {"ending": day.ending} if day.ending else {}

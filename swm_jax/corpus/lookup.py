@@ -251,7 +251,7 @@ def read_markets(corpus: Location, search: str = "") -> "pd.DataFrame":
     for row in rows:
         times = "closed_at", "scheduled_end", "settled_at"
         row |= {key: row[key] and timestamp(row[key]) for key in times}
-    return as_frame(rows, [field.name for field in fields(Market)])
+    return as_frame(rows, [field.name for field in fields(Market)]).drop(columns="ends")
 
 
 def read_prices(corpus: Location, market: str | int) -> "pd.Series":
@@ -310,7 +310,8 @@ class _InRecords(Markets):
         for x in (x for days in self._transitions.values() for x in days.values()):
             state, last = x.query.state, [x.target] if x.target else []
             facts = state.question, state.rules, state.platform, None, state.categories
-            corpus.add_market(Market(x.market_id, x.event_id, *facts))
+            ends = ((int(state.last.t), int(state.known_end)),) if state.known_end else ()
+            corpus.add_market(Market(x.market_id, x.event_id, *facts, ends=ends))
             prices = [*(price for price in x.history if not is_filled(price)), *last]
             corpus.add_prices(x.market_id, {int(y.t): y.p for y in prices if y.p is not None})  # type: ignore[attr-defined]
             corpus.add_news(item for item in x.news if item.published and item.article)

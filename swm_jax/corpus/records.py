@@ -2,13 +2,17 @@
 
 import functools
 from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
 
 from swm_jax.corpus.horizons import horizon_of
 from swm_jax.method.types import Attribution, Transition
 from swm_jax.support.errors import Location, SwmError, expected
 from swm_jax.support.files import as_path
-from swm_jax.support.frames import is_pandas
+from swm_jax.support.frames import as_frame, is_pandas, timestamp
 from swm_jax.support.jsonl import read_jsonl, write_jsonl
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Locations = Location | Iterable[Location]
 
@@ -23,6 +27,25 @@ def file_list(files: Locations) -> list[Location]:
 def read_transitions(source: Location) -> Iterator[Transition]:
     """Streams a file, plain or gzipped, from a path or from `hf://datasets/owner/name/path`."""
     return (transition for _, transition in numbered_transitions(source))
+
+
+def read_labels(source: Location) -> "pd.DataFrame":
+    """Returns a row for each news item of a file, with its move, score and the teacher's reason."""
+    columns = "market_id event_id time question last_price change news_idx article score reason"
+    rows = (row for transition in read_transitions(source) for row in _label_rows(transition))
+    frame = as_frame(rows, [*columns.split(), "teacher", "prompt_version"])
+    return frame.astype({"change": float, "score": float})
+
+
+def _label_rows(x: Transition) -> Iterator[dict[str, Any]]:
+    versions = dict.fromkeys(str(by.get("prompt_version", "unknown")) for by in x.labelled_by or ())
+    market = {"market_id": x.market_id, "event_id": x.event_id, "question": x.question}
+    move = {"time": timestamp(x.t), "last_price": x.history[-1].p, "change": x.delta}
+    credit = {"teacher": x.teacher, "prompt_version": " + ".join(versions) or None}
+    reasons = {entry.news_idx: entry.reason for entry in x.attributions or ()}
+    for i, (item, score) in enumerate(zip(x.news, x.item_scores, strict=True)):
+        label = {"news_idx": i, "article": item.article, "score": score, "reason": reasons.get(i)}
+        yield market | move | label | credit
 
 
 def numbered_transitions(source: Location) -> Iterator[tuple[int, Transition]]:

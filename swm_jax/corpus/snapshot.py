@@ -85,4 +85,5 @@ def state_of(market: Market, closes: Sequence[Close]) -> State:
         platform=market.platform,
         categories=market.categories,
         scheduled_end=market.scheduled_end,
+        known_end=market.known_end(closes[-1].t) if closes else None,
     )

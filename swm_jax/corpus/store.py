@@ -75,7 +75,14 @@ CREATE TABLE earlier_questions (
 UPDATE OR REPLACE fetches SET source = substr(source, 1, 7 + instr(substr(source, 9) || '/', '/'))
 WHERE source LIKE 'http://%' OR source LIKE 'https://%'
 """
-_STEPS = _SCHEMA, _EARLIER_RULES, _EVENTS, _PAYOUTS
+# Nothing says when an earlier version's ends were seen, so none of them starts out as known.
+_ENDS = """
+CREATE TABLE known_ends (
+    market_id TEXT REFERENCES markets, known_at INTEGER, scheduled_end INTEGER NOT NULL,
+    PRIMARY KEY (market_id, known_at)
+) WITHOUT ROWID
+"""
+_STEPS = _SCHEMA, _EARLIER_RULES, _EVENTS, _PAYOUTS, _ENDS
 # A search of very recent news stays pending, and is stored with this as its reason.
 GROWING = "a window under 12 hours old, which may still grow"
 _MARKET = "market_id, event_id, question, rules, platform, closed_at, categories"
@@ -104,6 +111,12 @@ class Market:
     below: float | None = None
     payout: float | None = None  # What one Yes share paid, as its source states it.
     settled_at: int | None = None
+    # Each pair is a time, and the end that was scheduled then. `Corpus.as_known_at` fills this in.
+    ends: tuple[tuple[int, int], ...] = ()
+
+    def known_end(self, t: float) -> int | None:
+        """Returns the scheduled end as it stood at `t`, if it had been seen by then."""
+        return max((seen for seen in self.ends if seen[0] <= t), default=(0, None))[1]
 
     def has_closed(self, now: float) -> bool:
         return self.closed_at is not None and self.closed_at <= now
@@ -183,7 +196,7 @@ class Corpus:
         """Adds a market, or updates the stored one.
 
         An empty field never replaces a stored value, and a question or rules that are replaced are
-        kept as history.
+        kept as history. So is an end, which is known only from now on, unless `ends` says when.
         """
         identity, event, question, rules, platform, closed_at, categories = astuple(market)[:7]
         texts = (plain(event), plain(question), _storable(rules).strip(), plain(platform))
@@ -211,6 +224,14 @@ class Corpus:
                 ON CONFLICT DO UPDATE SET {updates}""",
                 (identity, *facts),
             )
+        for t, end in sorted(market.ends) or [(int(time.time()), market.scheduled_end)]:
+            if end and replace(market, ends=self._ends(identity)).known_end(t) != end:
+                row = identity, t, end
+                self.db.execute("INSERT OR REPLACE INTO known_ends VALUES (?, ?, ?)", row)
+
+    def _ends(self, market_id: str) -> tuple[tuple[int, int], ...]:
+        query = "SELECT known_at, scheduled_end FROM known_ends WHERE market_id = ?"
+        return tuple(self.db.execute(query, (market_id,)))
 
     def markets(self) -> list[Market]:
         return list(map(_market, self.db.execute(f"{_MARKETS} ORDER BY market_id")))
@@ -225,7 +246,7 @@ class Corpus:
             query = f"SELECT {name} FROM {table} WHERE market_id = ? AND replaced_at > ?"
             row = self.db.execute(f"{query} ORDER BY replaced_at", (market.market_id, t)).fetchone()
             market = replace(market, **{name: row[0]}) if row else market
-        return market
+        return replace(market, ends=self._ends(market.market_id))
 
     def add_prices(
         self, market_id: str, prices: Mapping[int, float], known_at: Mapping[int, int] | None = None
@@ -376,6 +397,8 @@ class Corpus:
             "SELECT market_id, start, end, pending IS NULL FROM searches ORDER BY 1, 2, 3",
             *(f"SELECT * FROM {table} ORDER BY 1, 2" for table in _HISTORIES.values()),
             "SELECT market_id, settled_at FROM market_facts WHERE settled_at ORDER BY 1",
+            """SELECT * FROM known_ends AS e WHERE known_at <=
+            (SELECT max(t) FROM prices WHERE market_id = e.market_id) ORDER BY 1, 2""",
         ):
             rows = self.db.execute(query)
             while some := rows.fetchmany(1000):

@@ -19,6 +19,7 @@ from swm_jax.support.errors import SwmError, located
 from swm_jax.support.fields import (
     Id,
     Index,
+    Label,
     OptionalText,
     Probability,
     Published,
@@ -113,6 +114,7 @@ class NewsItem(Record):
 class Attribution(Record):
     news_idx: Index
     score: Score = None
+    reason: Label = None  # The teacher's reason for the score. It is hindsight, as the score is.
 
 
 Plain = str | int | float | bool | None
@@ -129,6 +131,7 @@ class State(BaseModel, metaclass=_RaisingSwmError):
     Our own prompts show only those. A user's template may also show the other fields. `known` is a
     dict of the user's own values, which must have been known at the last price. An exchange may
     have edited `scheduled_end` after the fact, so it only marks ranges, and no model gets it.
+    `known_end` is the scheduled end as it stood at the last price, and so models do get that.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -142,6 +145,7 @@ class State(BaseModel, metaclass=_RaisingSwmError):
     categories: tuple[str, ...] = ()
     known: Known = ()
     scheduled_end: Seconds | None = None
+    known_end: Seconds | None = None
 
     @classmethod
     def daily(
@@ -288,6 +292,7 @@ class Transition(Record):
     target: Annotated[Target | None, BeforeValidator(lambda x: None if x == {} else x)] = None
     news: Annotated[tuple[NewsItem, ...], BeforeValidator(_null_as_empty)] = ()
     attributions: tuple[Attribution, ...] | None = None
+    known_end: Seconds | None = None  # The scheduled end, as it stood at the last price.
     teacher: str | None = None
     labelled_by: tuple[dict[str, Any], ...] | None = None  # Who scored it, and with what.
 
@@ -388,5 +393,6 @@ class Transition(Record):
             categories=self.categories or (),
             known=tuple((str(key), x if isinstance(x, Plain) else str(x)) for key, x in own),
             scheduled_end=end if isinstance(end, int | float) and 1e8 < end < 1e10 else None,
+            known_end=self.known_end,
         )
         return Query(state, news, self.t)

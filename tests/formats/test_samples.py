@@ -126,7 +126,7 @@ def test_a_database_keeps_all_of_its_rows(run, file):
         else "build --corpus corpus.db --out new --days every"
     )
     assert before[0]
-    assert content() == (2 if "cache" in file else 4, before)
+    assert content() == (2 if "cache" in file else 5, before)
 
 
 def test_a_corpus_that_may_not_be_written_still_opens(run, monkeypatch):

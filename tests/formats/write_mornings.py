@@ -15,8 +15,9 @@ from unittest.mock import patch
 
 import numpy as np
 
-from swm_jax import brief, evaluate
+from swm_jax import SocialWorldModel, brief, evaluate
 from swm_jax.corpus.store import Market, open_corpus
+from swm_jax.models.dynamics.plain import PlainBand
 from tests.corpora import Fan, daily, news
 from tests.formats.write_samples import anonymous, swm
 from tests.helpers import DAY, T0
@@ -39,9 +40,10 @@ def write_mornings():
         corpus.note_fetch("GDELT", T0, None)
         if corpus.db.execute("PRAGMA user_version").fetchone() == (3,):
             corpus.note_fetch(FEED, T0, "It failed with 403.")
+    plain = SocialWorldModel.load(Fan(), calibration=PlainBand())
     for day in range(104, 118):
         with patch("time.time", return_value=T0 + day * DAY + 3600):
-            brief("corpus.db", models=Fan(), ledger="ledger.jsonl")
+            brief("corpus.db", models=plain, ledger="ledger.jsonl")
     Path("record.json").write_text(json.dumps(evaluate("ledger.jsonl", corpus="corpus.db")))
     swm("calibrate --corpus corpus.db --out ranges.json")
 

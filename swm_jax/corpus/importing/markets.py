@@ -29,10 +29,10 @@ def read_markets(roles: Roles, known: Mapping[str, Market]) -> list[Market]:
     # A market with no result has at most a plan to settle, which may be a word such as TBD.
     paid = {name for name, market in known.items() if market.payout is not None}
     is_open = ~roles.text("market").isin(paid) & pd.isna(payouts)
-    ends = _ends(roles)
+    ends = zip(_ends(roles), _moments(roles, "end_known"), strict=True)
     roles.table.cells.loc[is_open, roles.columns["settled"]] = ""
     facts = zip(rows, truths, ends, payouts, _moments(roles, "settled"), strict=True)
-    for row, exclusive, end, payout, settled_at in facts:
+    for row, exclusive, (end, known_at), payout, settled_at in facts:
         identity = plain(str(row.market))
         question = _question(row.question, row.subtitle or row.outcome)
         if identity and not roles.columns["question"]:
@@ -52,6 +52,9 @@ def read_markets(roles: Roles, known: Mapping[str, Market]) -> list[Market]:
         for name in ("question", "payout"):
             if getattr(markets.get(identity, market), name) != getattr(market, name):
                 raise roles.table.fault(f"This id already has another {name}. Keep one.", row.Index)
+        # Several rows may give a market's end as it stood at different times.
+        seen = markets.get(identity, market).ends + (((known_at, end),) if known_at and end else ())
+        market = replace(market, ends=seen, scheduled_end=max(seen)[1]) if seen else market
         markets[identity] = _described(market, row)
     if not markets:
         raise roles.table.fault("The corpus has none of these markets. Import their questions too.")
@@ -101,11 +104,15 @@ def name_series(row: Any, default: Market, known: Mapping[str, Market], own_ids:
 
 
 def _ends(roles: Roles) -> list[int | None]:
-    """No model sees the end, so a column that the user did not name may be unreadable."""
+    """Few users need the end, so a column that they did not name may be unreadable."""
     try:
         return _moments(roles, "end")
     except SwmError as error:
-        if roles.options.named("end") or not roles.columns["question"]:
+        if (
+            roles.options.named("end")
+            or roles.columns["end_known"]
+            or not roles.columns["question"]
+        ):
             raise
         roles.table.notes.add(f"no scheduled ends ({error.message.rstrip('.')})")
         return [None] * len(roles.table.cells)

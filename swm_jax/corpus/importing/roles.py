@@ -17,14 +17,14 @@ from swm_jax.support.frames import is_zone
 from swm_jax.support.times import HOUR
 
 SERIES = ["market", "question", "subtitle", "outcome"]  # These roles tell series apart.
-_FACTS = ["exclusive", "end", "payout", "settled"]  # Only a table of markets has these roles.
+_FACTS = ["exclusive", "end", "end_known", "payout", "settled"]  # Only markets have these roles.
 _BY_NAME = {  # In each kind of table, columns take these roles without a flag.
     "markets": ["market", "event", "question", "subtitle", "description", "category", "platform"],
     "prices": ["market", "question", "subtitle"],
     "news": ["title", "description", "url", "source"],
 }
 # These match the `key` of a market's deadline, of a quote that is not its price, and of a count.
-_DEADLINE = ".*(enddate|endtime|close(d|time|date)|expir|resol|settle|deadline|election).*"
+_DEADLINE = ".*(end(date|time|known)|close(d|time|date)|expir|resol|settle|deadline|election).*"
 _QUOTE = "(yes|no|best)?(bid|ask|spread|open|high|low|mid)(share)?(price)?(dollar|cent)?|noprice"
 _COUNT = r"#|no|n|row|size|amount|count|trade|.*ercount|.*(volume|openinterest|liquidity|sample).*"
 _RESULT = ".*(resol|result|outcome|settle|winner|won|closed|active).*"
@@ -133,13 +133,14 @@ class Roles:
             self._assign("question", self.called("title")[:1])
         zones = [name for name in self.unused if is_zone(name)]
         if self.kind == "markets":
-            for role in ("exclusive", "end"):
+            for role in ("exclusive", "end", "end_known"):
                 self._assign(role, self.called(role)[:1])
             self._assign("market", self._matching("id") or self.columns["event"])
             self._find_payout()
         else:
             self._find_time()
-        headings = [name for role in ("time", "end", "settled") for name in self.columns[role]]
+        dated = "time", "end", "end_known", "settled"
+        headings = [name for role in dated for name in self.columns[role]]
         self._assign("timezone", [] if says_utc(headings) else zones[:1])
         self.columns["ignore"] += [name for name in zones if name in self.unused]
         if self.kind == "prices":

@@ -34,6 +34,7 @@ NAMES = {
     "platform": "platform exchange",
     "exclusive": "exclusive mutually_exclusive neg_risk",
     "end": "scheduled_end expected_expiration_time end_date",
+    "end_known": "end_known_at",
     "payout": "payout result resolution settlement_value resolved_outcome",
     "settled": "settled_at settled_time settled_date settlement_ts settlement_time settlement_date "
     "resolved_at resolved_time resolved_date resolution_time resolution_date",

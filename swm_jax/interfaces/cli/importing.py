@@ -45,6 +45,7 @@ def import_(
     event_column: Annotated[Names, _column("the id of each market's event")] = None,
     exclusive_column: Annotated[Names, _column("true if the event has only one winner")] = None,
     end_column: Annotated[Names, _column("each market's scheduled end")] = None,
+    end_known_column: Annotated[Names, _column("the time since when that end was known")] = None,
     payout_column: Annotated[Names, _column("each market's result: yes, no or a fraction")] = None,
     settled_column: Annotated[Names, _column("when each market was settled")] = None,
     category_column: Annotated[Names, _column("each market's categories")] = None,

@@ -11,15 +11,12 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
 
-import jinja2.meta
-import jinja2.sandbox
-from jinja2 import nodes
 from pydantic import BaseModel, ConfigDict, PositiveInt, field_validator
 
-from swm_jax.method.types import NewsItem, Plain, Query, State
-from swm_jax.support.errors import SwmError, located
+from swm_jax.method.types import NewsItem, Plain, Query, State, Transition
+from swm_jax.support.templates import Template, Variables, template_text
 from swm_jax.support.text import plain
-from swm_jax.support.times import HOUR
+from swm_jax.support.times import DAY, HOUR, iso_time
 
 Kind = Literal["world_model", "attributor"]
 
@@ -42,32 +39,19 @@ TEMPLATES: dict[Kind, str] = {
 MAX_LABEL = 200  # A source, an address or a field of the record is cut to this many characters.
 
 # A template sees only what is listed here, so a new key in a record can never show it the outcome.
-_VARIABLES = ("kind", "question", "rules", "history", "due", "news", "category", "record")
-_FIELDS = {
+_VARIABLES: Variables = {
+    "kind": (),
+    "question": (),
+    "rules": (),
+    "history": ("time", "p"),
+    "due": (),
+    "known_end": (),
     "news": ("article", "title", "description", "published_at", "age", "source", "url"),
+    "category": (),
     "record": ("market_id", "event_id", "platform", "categories", "known"),
 }
-
-
-class _Missing(jinja2.StrictUndefined):
-    """Lists the right fields where a wrong one shows only as the template runs."""
-
-    def __init__(
-        self,
-        hint: str | None = None,
-        obj: Any = jinja2.utils.missing,
-        name: Any = None,
-        **rest: Any,
-    ) -> None:
-        if hint is None and isinstance(obj, dict):
-            hint = f"there is no field {name}, only {', '.join(map(plain, obj))}"
-        super().__init__(hint, obj, name, **rest)
-
-
-# A template may come with a downloaded model, so it runs in a sandbox.
-_JINJA = jinja2.sandbox.ImmutableSandboxedEnvironment(
-    trim_blocks=True, lstrip_blocks=True, undefined=_Missing
-)
+# A config holds only a template's text, so a fault that shows later finds the file's name here.
+_FILES: dict[str, Path] = {}
 
 
 class PromptFormat(BaseModel):
@@ -87,17 +71,21 @@ class PromptFormat(BaseModel):
 
     def text(self, kind: Kind, query: Query, rules: str, news: dict[str, str] | None) -> str:
         """Renders one prompt. `news` comes from `shown_item`, or is None for the null outcome."""
-        history = [{"time": _utc(x.t), "p": x.p} for x in query.state.history[-self.window :]]
-        question, record = plain(query.state.question), _shown_record(query.state)
-        category = ", ".join(record["categories"])[:MAX_LABEL]
-        values = (kind, question, rules, history, _utc(query.t), news, category, record)
-        template = _compiled(self.template)
-        try:
-            return template.render(dict(zip(_VARIABLES, values, strict=True)))
-        except Exception as error:  # A user's template can raise any kind of error.
-            raise SwmError(
-                f"The template failed ({error}). Correct it.", field="template"
-            ) from None
+        state, record = query.state, _shown_record(query.state)
+        values = {
+            "kind": kind,
+            "question": plain(state.question),
+            "rules": rules,
+            "history": [{"time": _utc(x.t), "p": x.p} for x in state.history[-self.window :]],
+            "due": _utc(query.t),
+            "known_end": _utc(state.known_end) if state.known_end else "",
+            "news": news,
+            "category": ", ".join(record["categories"])[:MAX_LABEL],
+            "record": record,
+        }
+        case = f"market {record['market_id']}" if record["market_id"] else "a market"
+        case += " with no known_end" * (not state.known_end and "known_end" in self.template)
+        return _compiled(self.template).render(values, case + " and no news" * (news is None))
 
 
 def shown_item(item: NewsItem, t: float, length: int) -> dict[str, str]:
@@ -139,61 +127,58 @@ def _label(text: str | None) -> str:
 
 
 def read_template(path: Path) -> str:
-    try:
-        template = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise SwmError("This is not UTF-8 text. Save it as UTF-8.", file=path) from None
-    with located(path):
-        _compiled(template)
-        check_fields(template)
+    """Tries the template on invented markets too, so that a fault shows before any download."""
+    template = template_text(path)
+    _FILES[template] = path
+    _compiled.cache_clear()
+    check_fields(template)
+    # Only the user's records can say what kind of values they have under `known`.
+    if not _compiled(template).line_of("record.known"):
+        trial = PromptFormat(template=template, window=100)
+        for end in (2e9, None):
+            state = State.daily("Q?", [0.4, 0.5] * 50, categories=("A",), known_end=end)
+            _try(trial, "world_model", Query(state, (), state.last.t + DAY))
     return template
-
-
-@functools.cache
-def _compiled(template: str) -> Any:
-    try:
-        names = jinja2.meta.find_undeclared_variables(_JINJA.parse(template))
-        compiled = _JINJA.from_string(template)
-    except jinja2.TemplateSyntaxError as error:
-        raise SwmError(
-            f"This is not valid Jinja on line {error.lineno} ({error.message}). Correct it.",
-            field="template",
-        ) from None
-    if "news" not in names or not names <= set(_VARIABLES):
-        raise SwmError(
-            f"The template uses {', '.join(sorted(names)) or 'no variable'}. It must use news, "
-            f"and can use only {', '.join(_VARIABLES)}.",
-            field="template",
-        )
-    return compiled
 
 
 def check_fields(template: str) -> None:
     """Refuses a wrong field in a new template. A stored model's may have one behind `default`."""
-    for name, field in _fields_used(_JINJA.parse(template)):
-        if field not in _FIELDS[name] and not hasattr(dict, field):
-            remedy = ". Put values of your own under the record's key known" * (name == "record")
-            raise SwmError(
-                f"There is no {name}.{field}. The fields of {name} are "
-                f"{', '.join(_FIELDS[name])}{remedy}.",
-                field="template",
-            )
+    _compiled(template).check_fields()
 
 
-def shows_known(template: str) -> bool:
-    return ("record", "known") in _fields_used(_JINJA.parse(template))
+def check_template(prompt: PromptFormat, kind: Kind, transitions: Iterable[Transition]) -> None:
+    """Refuses a template that fails on a training record, or shows what none of them has."""
+    if prompt.template == TEMPLATES[kind]:
+        return
+    template, queries = _compiled(prompt.template), [x.query for x in transitions]
+    if (line := template.line_of("record.known")) and not any(x.state.known for x in queries):
+        raise template.fault(
+            "The template shows record.known, but no training record has the key known. Put your "
+            'values under it, as in "known": {"volume": 1200}.',
+            line,
+        )
+    if (line := template.line_of("known_end")) and not any(x.state.known_end for x in queries):
+        raise template.fault(
+            "The template shows known_end, but no training record has that key. `swm build` writes "
+            "it only if the corpus had the end by the record's last price. If you know since when "
+            "each end stood, import that as the column end_known_at, and build again.",
+            line,
+        )
+    for query in queries:
+        _try(prompt, kind, query)
 
 
-def _fields_used(tree: nodes.Template) -> Iterable[tuple[str, str]]:
-    """Finds each `news.x` and `record["x"]`, even in a branch that is seldom taken."""
-    rebound = {name.name for name in tree.find_all(nodes.Name) if name.ctx != "load"}
-    for found in tree.find_all((nodes.Getattr, nodes.Getitem)):
-        match found:
-            case (
-                nodes.Getattr(node=nodes.Name(name=name), attr=field)
-                | nodes.Getitem(node=nodes.Name(name=name), arg=nodes.Const(value=str(field)))
-            ) if name in _FIELDS.keys() - rebound:
-                yield name, field
+def _try(prompt: PromptFormat, kind: Kind, query: Query) -> None:
+    texts = dict.fromkeys(("title", "description", "source", "url"), "Text")
+    item = NewsItem(published_at=iso_time(query.state.last.t), **texts)
+    prompt.text(kind, query, "Rules", shown_item(item, query.t, MAX_LABEL))
+    if kind == "attributor":
+        prompt.text(kind, query, "Rules", None)
+
+
+@functools.cache
+def _compiled(template: str) -> Template:
+    return Template(template, _VARIABLES, _FILES.get(template))
 
 
 def _utc(t: float) -> datetime:

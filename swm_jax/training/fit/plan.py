@@ -14,6 +14,7 @@ from swm_jax.corpus import swm_bench
 from swm_jax.models.qwen.folder import ModelFolder
 from swm_jax.models.qwen.network import Blueprint, merge_weights
 from swm_jax.models.qwen.packing import Layout, pack
+from swm_jax.models.qwen.prompts import check_template
 from swm_jax.models.qwen.scoring import UNLIFTED, forward, scoring_layout
 from swm_jax.models.qwen.sharding import shard_rows
 from swm_jax.models.qwen.tokens import load_tokenizer
@@ -97,7 +98,8 @@ def make_plan(config: TrainConfig, mesh: Mesh, tflops: float, gpu: str = "a100-8
         network = config.network.model_copy(update={"dtype": "bfloat16"})
         config = config.model_copy(update={"network": network})
     config = with_inherited(config)
-    splits = _splits_if_present(config)
+    if splits := _splits_if_present(config):
+        check_template(config.prompt, config.kind, (x.transition for x in splits.train))
     blueprint = make_blueprint(config)
     needs = Needs(config, blueprint, mesh)
     row_length = scoring_layout(mesh, config.prompt.max_tokens).lengths[-1]

@@ -12,7 +12,7 @@ from swm_jax.corpus.lookup import read_state
 from swm_jax.corpus.store import Market, open_corpus
 from swm_jax.inference.forecast_file import forecast_file
 from swm_jax.method.types import Query
-from swm_jax.models.qwen.prompts import PromptFormat
+from swm_jax.models.qwen.prompts import PromptFormat, check_template, read_template
 from swm_jax.models.qwen.tokens import PromptEncoder, load_tokenizer
 from swm_jax.training.config_files import load_config
 from swm_jax.training.objectives import make_course
@@ -107,7 +107,7 @@ def test_nothing_that_tells_the_outcome_changes_a_prompt(render):
             **dict.fromkeys(["selection", "sample_type", "teacher", "news_cutoff"], str(x)),
         ).query
 
-    everything = "{{ [kind, question, rules, history, due, news, category, record] }}"
+    everything = "{{ [kind, question, rules, history, due, known_end, news, category, record] }}"
     assert render(with_outcome(0.1), everything) == render(with_outcome(0.9), everything)
     assert "'market_id': 'm1', 'event_id': 'e1'" in render(with_outcome(0.1), everything)
 
@@ -151,3 +151,53 @@ def test_a_long_source_is_cut_with_the_article(render):
 
 def test_a_stored_models_template_may_hide_a_wrong_field_behind_default(render):
     assert render(transition().query, "{{ news.author | default('nobody') }}") == "nobody"
+
+
+def test_training_and_forecasts_show_the_known_end_and_not_the_latest(model, render, tmp_path):
+    template = "{{ known_end.date() if known_end else 'unknown' }}|{{ news.title }}"
+    ends = {"known_end": T0 + 9 * DAY, "scheduled_end": T0 + 5 * DAY, "news": [item("Good")]}
+    ends["attributions"] = scored(0.9)
+    assert render(transition(**ends).query.only([0]), template) == "2026-01-10|Good"
+    assert render(transition(**ends | {"known_end": ...}).query, template) == "unknown|Good"
+    seen = []
+    model.effects = lambda queries: seen.extend(queries) or Rules().effects(queries)
+    rows = write_lines(tmp_path / "r", record(**ends))
+    forecast_file(rows, tmp_path / "rows", model)
+    SocialWorldModel.load(model).simulate(transition(**ends).query.state, "Good")
+    assert {render(query, template) for query in seen if query.news} == {"2026-01-10|Good"}
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("{% if %}", "not valid Jinja"),
+        ("{{ scheduled_end }}", "can use only .*known_end"),
+        ("{% if false %}{{ news.sorce }}{% endif %}", "no news.sorce"),
+        ("{% for x in history if false %}{{ x.price }}{% endfor %}", "no history.price"),
+        ("{{ history[0].price }}", "no field price"),
+        ("{{ due.dat() }}", "dat"),
+        ("{{ known_end.date() }}", "with no known_end"),
+    ],
+)
+def test_a_fault_in_a_file_names_its_line_as_it_is_read(tmp_path, line, words):
+    (tmp_path / "t.jinja").write_text(f"{{{{ news }}}}\n\n{line}\n")
+    with pytest.raises(SwmError, match=f"t.jinja, line 3: .*{words}"):
+        read_template(tmp_path / "t.jinja")
+
+
+@pytest.mark.parametrize(
+    ("line", "fields", "words"),
+    [
+        ("{{ known_end }}", {"scheduled_end": T0}, "no training record has that key"),
+        ("{{ record.known.volume }}", {}, "no training record has the key known"),
+        ("{{ record.known.volum }}", FIELDS, "no field volum, only volume"),
+        ("{{ news.title }}", {}, "no news"),
+    ],
+)
+def test_a_fault_that_only_the_records_show_names_its_line_too(tmp_path, line, fields, words):
+    (tmp_path / "t.jinja").write_text(f"{{{{ news }}}}\n{line}\n")
+    prompt = PromptFormat(template=read_template(tmp_path / "t.jinja"))
+    with pytest.raises(SwmError, match=f"t.jinja, line 2: .*{words}"):
+        check_template(prompt, "attributor", [transition(**fields)])
+    good = transition(known_end=T0, known={"volume": 1, "volum": 2})
+    check_template(prompt, "world_model", [transition(), good])

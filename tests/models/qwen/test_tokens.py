@@ -128,7 +128,7 @@ def test_a_template_from_a_file(encoder, tmp_path, encoding, newline):
     [
         (b"{{ news }} {{ target }}", "uses news, target"),
         (b"$question $news", "no variable"),
-        (b"{{ news }}\n{% if %}", "on line 2"),
+        (b"{{ news }}\n{% if %}", "t, line 2: This is not valid Jinja"),
         ("{{ news }}".encode("utf-16"), "not UTF-8"),
         (b"{{ news.score }}", "score"),
         (b"{{ news.title }}", "None"),
