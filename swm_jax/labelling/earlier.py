@@ -38,9 +38,11 @@ class Earlier:
         self.would_be_lost = False
         if not (out.exists() and out.stat().st_size):
             return
-        earlier = {_content(t): (t.item_scores, t.labelled_by) for t in read_transitions(out)}
+        earlier = {
+            _content(t): (t.item_scores, t.labelled_by, _reasons(t)) for t in read_transitions(out)
+        }
         for transition, answered in again:
-            scores, teachers = earlier.pop(key := _content(transition), ((), None))
+            scores, teachers, reasons = earlier.pop(key := _content(transition), ((), None, set()))
             pairs = enumerate(zip(scores, transition.item_scores, strict=False))
             changed = {i: old for i, (old, new) in pairs if old is not None and old != new}
             same_teacher = teachers == transition.labelled_by
@@ -53,7 +55,7 @@ class Earlier:
             }
             if kept:
                 self._corrections[key] = kept
-            self.would_be_lost |= kept != changed
+            self.would_be_lost |= kept != changed or not reasons <= _reasons(transition)
         self.would_be_lost |= bool(earlier)
         if count := sum(map(len, self._corrections.values())):
             log.info("Scores that were changed in %s, and are kept: %d.", out, count)
@@ -66,6 +68,10 @@ class Earlier:
             for entry in transition.attributions or ()
         )
         return transition.model_copy(update={"attributions": entries})
+
+
+def _reasons(transition: Transition) -> set[tuple[int, str]]:
+    return {(x.news_idx, x.reason) for x in transition.attributions or () if x.reason}
 
 
 def _content(transition: Transition) -> bytes:

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from swm_jax.labelling import prompts
+from swm_jax.labelling.own_prompt import OwnPrompt, Verdict
 from swm_jax.labelling.teacher import LabelTask
 from swm_jax.method.types import Transition
 from swm_jax.support.cache import Answer, AnswerCache
@@ -14,11 +15,13 @@ from swm_jax.support.chat_address import server_name
 from swm_jax.support.chat_pool import Ask, Asker, Report
 from swm_jax.support.chat_request import ChatRequest, request_key
 from swm_jax.support.chat_settings import ServerSettings
+from swm_jax.support.errors import Location
 from swm_jax.support.http import HttpPolicy
 
 # A reply's token budget. Unused tokens are free, so it has room for a code fence and indentation.
 BASE_TOKENS = 48
 TOKENS_PER_ITEM = 16
+TOKENS_PER_REASON = 160
 
 
 class EndpointTeacher:
@@ -28,27 +31,34 @@ class EndpointTeacher:
         base_url: str | None = None,
         joint: bool = False,
         *,
+        template: Location | None = None,
         policy: HttpPolicy | None = None,
         **server: Any,
     ) -> None:
         """`name` is the model's on its server, and `server` has fields of `ServerSettings`.
 
-        With `joint`, one request scores all of a transition's items.
+        With `joint`, one request scores all of a transition's items. With a `template`, the
+        teacher gives a reason for each score.
         """
         self.name, self.joint, self.policy = name, joint, policy
         self.settings = ServerSettings(base_url=base_url, **server)
-        self.prompt_version = prompts.JOINT_VERSION if joint else prompts.ITEM_VERSION
+        self._own = OwnPrompt(template, "joint" if joint else "item") if template else None
+        ours = prompts.JOINT_VERSION if joint else prompts.ITEM_VERSION
+        self.prompt_version = self._own.version if self._own else ours
         self.server = server_name(base_url)
         self.any_server = self.settings.any_server or not self.server
         self.tokens: Counter[str] = Counter()
 
     def tasks(self, transition: Transition, wanted: Sequence[int]) -> list[LabelTask]:
+        if self._own and not self.joint:
+            return [self._task(self._own.text(transition, [i]), (i,)) for i in wanted]
         if not self.joint:
             texts = prompts.item_prompts(transition, wanted)
             return [self._task(text, (i,)) for i, text in zip(wanted, texts, strict=True)]
         # Items that have a score are shown too, so that the prompt does not depend on scores.
         items = tuple(i for i, item in enumerate(transition.news) if item.article)
-        return [self._task(prompts.joint_prompt(transition, items), items)]
+        worded = self._own.text if self._own else prompts.joint_prompt
+        return [self._task(worded(transition, items), items)]
 
     def answer(self, tasks: Iterable[LabelTask], cache: AnswerCache, report: Report) -> None:
         client = ChatClient(self.name, self.settings, self.policy)
@@ -58,15 +68,23 @@ class EndpointTeacher:
         finally:
             self.tokens += client.tokens
 
-    def scores(self, answer: Answer) -> tuple[list[float], dict[str, Any]]:
-        return answer
+    def scores(self, answer: Answer) -> tuple[list[Verdict], dict[str, Any]]:
+        if self._own:
+            return answer.value, answer.settings | self._own.settings
+        return [(score, None) for score in answer.value], answer.settings
 
     def _task(self, prompt: str, items: tuple[int, ...]) -> LabelTask:
         request = self._ask(prompt, len(items)).request
-        return LabelTask(request_key(self.name, request, self.settings.extra_body), prompt, items)
+        key = request_key(self.name, request, self.settings.extra_body)
+        return LabelTask(key, prompt, items, has_reasons=bool(self._own))
 
     def _ask(self, prompt: str, count: int) -> Ask:
         budget = BASE_TOKENS + TOKENS_PER_ITEM * count
+        if self._own:
+            request = ChatRequest(
+                prompt, self._own.schema(count), budget + TOKENS_PER_REASON * count
+            )
+            return Ask(request, partial(self._own.read, count=count))
         if self.joint:
             read = partial(prompts.read_joint, count=count)
             return Ask(ChatRequest(prompt, prompts.joint_schema(count), budget), read)

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from swm_jax.corpus.records import numbered_transitions, write_transitions
 from swm_jax.labelling.agreement import Profile
 from swm_jax.labelling.earlier import Earlier, labelled_records
+from swm_jax.labelling.own_prompt import OWN
 from swm_jax.labelling.teacher import LabelTask, Teacher, given_scores, with_scores
 from swm_jax.method.types import Transition
 from swm_jax.support.cache import CACHE_NAME, AnswerCache
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 UNANSWERED, NO_TARGET, BEYOND_LIMIT = "unanswered", "with no target price", "beyond --limit"
+REASON_TOKENS = 40  # This is a guess at the length of a reason, for the estimate of the cost.
 
 
 @dataclass
@@ -42,6 +44,19 @@ class LabelPlan:
     cached: int = 0  # Requests whose answers are already in the cache.
     requests: int = 0  # Requests that are still to be sent.
     tokens: Counter[str] = field(default_factory=Counter)
+    idle: Counter[str] = field(default_factory=Counter)  # Transitions with no request, by reason.
+
+    @property
+    def why_nothing(self) -> str | None:
+        """Says why there is no request to send, or is None if there is one."""
+        if self.requests:
+            return None
+        reasons = "; ".join(f"{count:,} {why}" for why, count in self.idle.most_common())
+        return (
+            f"There is nothing to ask the teacher. Transitions: {reasons or 'none'}. "
+            "--overwrite replaces the scores that the input has"
+            + (", and a new --cache FILE asks again for cached ones." if self.cached else ".")
+        )
 
     def to_frame(self) -> "pd.DataFrame":
         """Returns the counts as a table of one row."""
@@ -119,19 +134,37 @@ class LabelJob:
 
     def plan(self, estimate_tokens: bool = True) -> LabelPlan:
         """Checks the whole file and counts the work. It sends nothing and writes nothing."""
-        plan = LabelPlan()
+        plan, kept = LabelPlan(), set[str]()
         with closing(
             AnswerCache(self.cache if self.cache.exists() else None, *self._server)
         ) as cache:
-            for _, tasks, allowed in self._work():
-                plan.transitions += 1
+            for work in self._work():
+                transition, tasks, allowed = work
+                plan.transitions, before = plan.transitions + 1, plan.requests
+                kept |= set() if self.overwrite else _prompts_of(transition)
                 for task in {task.key: task for task in tasks if allowed}.values():
                     if cache.get(task.key):
                         plan.cached += 1
                     else:
                         plan.requests += 1
                         plan.tokens.update(_estimated_tokens(task) if estimate_tokens else ())
+                if plan.requests == before:
+                    plan.idle[_why_idle(work)] += 1
+        if plan.requests or plan.cached:
+            self._check_one_prompt(kept)
         return plan
+
+    def _check_one_prompt(self, kept: set[str]) -> None:
+        """`kept` has the versions of the prompts that gave the scores which the records keep."""
+        version = self.teacher.prompt_version
+        if not (others := sorted(kept - {version})):
+            return
+        mixed = f"These records have scores from the prompt {', '.join(others)}, not {version}."
+        # A user's prompt is an experiment, which other prompts' scores would spoil.
+        if any(name.startswith(OWN) for name in (version, *others)):
+            remedy = "Finish them with the same prompt and teacher, or give --overwrite."
+            raise SwmError(f"{mixed} {remedy}", file=self.records)
+        log.warning("%s Those are kept, unless you give --overwrite.", mixed)
 
     def run(self) -> Summary:
         """Asks the teacher and writes the output, with a null for each score that is missing.
@@ -205,7 +238,8 @@ class LabelJob:
             answered = defaultdict(set)
             for task in work.tasks:
                 for answer in cache.from_all_servers(task.key):
-                    for i, score in zip(task.items, self.teacher.scores(answer)[0], strict=True):
+                    verdicts, _ = self.teacher.scores(answer)
+                    for i, (score, _) in zip(task.items, verdicts, strict=True):
                         answered[i].add(score)
             yield self._from_cache(cache, work), answered
 
@@ -220,6 +254,22 @@ class LabelJob:
                 summary.missing[reason] += missing
             summary.profile.add(transition.scores)
             yield transition
+
+
+def _prompts_of(transition: Transition) -> set[str]:
+    """Returns the prompts that gave a record's scores. That of others' scores is "unknown"."""
+    if all(score is None for score in transition.item_scores):
+        return set()
+    sources = ({},) if transition.labelled_by is None else transition.labelled_by
+    return {str(source.get("prompt_version", "unknown")) for source in sources}
+
+
+def _why_idle(work: _Work) -> str:
+    if work.tasks:
+        return "with every answer in the cache" if work.allowed else BEYOND_LIMIT
+    if not any(item.article for item in work.transition.news):
+        return "with no news"
+    return NO_TARGET if work.transition.delta is None else "with all of their scores already"
 
 
 def _beside(records: Location) -> Path:
@@ -238,4 +288,5 @@ def _one_row(figures: dict[str, Any], tokens: Counter[str]) -> "pd.DataFrame":
 
 
 def _estimated_tokens(task: LabelTask) -> dict[str, int]:
-    return {"input": estimated_tokens(task.prompt), "output": 2 + 10 * len(task.items)}
+    each = 10 + REASON_TOKENS * task.has_reasons
+    return {"input": estimated_tokens(task.prompt), "output": 2 + each * len(task.items)}

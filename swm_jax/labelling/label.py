@@ -27,6 +27,7 @@ def label(
     model: str | None = None,
     base_url: str | None = None,
     joint: bool = False,
+    template: SkipValidation[Location | None] = None,
     local: SkipValidation[Location | None] = None,
     threshold: Annotated[float, Field(ge=0, le=1)] = 0.5,
     dry_run: bool = False,
@@ -42,6 +43,9 @@ def label(
     OPENAI_API_KEY, and any other has its own variable, such as SWM_API_KEY_OPENROUTER_AI. To use no
     server, give a folder or a hub id as `local`. By default `out` is NAME.labelled.jsonl, beside
     the records. The other keywords are the flags of `swm label`, such as `concurrency`.
+
+    `template` is a Jinja file with a prompt of your own. A teacher on a server then gives a reason
+    for each score, and `read_labels` puts them in a table.
 
     Answers are cached as they arrive, so the same call finishes a job that was stopped. A request
     that fails leaves a null score, and makes the summary's `complete` false. A fault that stops
@@ -62,9 +66,9 @@ def label(
             )
         from swm_jax.labelling.local import LocalTeacher  # Only this teacher needs JAX.
 
-        teacher = LocalTeacher(local, threshold)
+        teacher = LocalTeacher(local, threshold, template)
     elif model or dry_run:
-        teacher = EndpointTeacher(model or "", base_url, joint, **server)
+        teacher = EndpointTeacher(model or "", base_url, joint, template=template, **server)
     else:
         raise SwmError("Name the teacher with --model or OPENAI_MODEL, or use --local MODEL.")
 

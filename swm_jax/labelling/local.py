@@ -8,6 +8,7 @@ from typing import Any
 from scipy.special import expit
 
 from swm_jax.labelling import prompts
+from swm_jax.labelling.own_prompt import OwnPrompt, Verdict
 from swm_jax.labelling.teacher import LabelTask
 from swm_jax.method.types import Transition
 from swm_jax.models.next_token import NextToken
@@ -21,19 +22,25 @@ PROMPTS_PER_DEVICE = 128  # This many prompts are packed together, to share thei
 
 
 class LocalTeacher:
-    prompt_version = prompts.YES_NO_VERSION
     server, any_server = "", True
 
-    def __init__(self, model: Location, threshold: float = 0.5) -> None:
+    def __init__(
+        self, model: Location, threshold: float = 0.5, template: Location | None = None
+    ) -> None:
         """A probability under `threshold` becomes 0. Otherwise no transition would be null."""
         self.name, self.threshold = str(model), threshold
         self.tokens: Counter[str] = Counter()
+        self._own = OwnPrompt(template, "yes-no") if template else None
+        self.prompt_version = self._own.version if self._own else prompts.YES_NO_VERSION
         folder = open_language_model(model)
         self._format = ChatFormat(folder.path)
         self._model = NextToken(folder, {w: self._format.first_token(w) for w in ("Yes", "No")})
 
     def tasks(self, transition: Transition, wanted: Sequence[int]) -> list[LabelTask]:
-        texts = prompts.yes_no_prompts(transition, wanted)
+        if self._own:
+            texts = [self._own.text(transition, [i]) for i in wanted]
+        else:
+            texts = prompts.yes_no_prompts(transition, wanted)
         # Closing a template's open <think> tag changes the answer, so it is a part of the key.
         closed = ["</think>"] * self._format.closes_thinking
         return [
@@ -55,6 +62,7 @@ class LocalTeacher:
                     cache.put(keys[i], Answer([round(float(expit(yes - no)), 6)], settings))
                     report(None)
 
-    def scores(self, answer: Answer) -> tuple[list[float], dict[str, Any]]:
-        scores = [p if p >= self.threshold else 0.0 for p in answer.value]
-        return scores, answer.settings | {"threshold": self.threshold}
+    def scores(self, answer: Answer) -> tuple[list[Verdict], dict[str, Any]]:
+        """This teacher writes no text, so it gives no reasons."""
+        settings = {"threshold": self.threshold, **(self._own.settings if self._own else {})}
+        return [(p * (p >= self.threshold), None) for p in answer.value], answer.settings | settings

@@ -67,19 +67,23 @@ def yes_no_prompts(transition: Transition, indices: Sequence[int]) -> list[str]:
     return [prefix + _news(transition.news[i], MAX_TEXT) + _YES_NO for i in indices]
 
 
-def _move(transition: Transition) -> str:
-    target, change = transition.target, transition.delta
-    assert target is not None and change is not None, "Without a target there is no move."
+def question(transition: Transition) -> str:
     if len(transition.question) > MAX_TEXT:
         raise SwmError(
             f"Over the limit of {MAX_TEXT:,} characters. Move the details into `description`.",
             field="question",
         )
+    return quoted(transition.question, MAX_TEXT)
+
+
+def _move(transition: Transition) -> str:
+    target, change = transition.target, transition.delta
+    assert target is not None and change is not None, "Without a target there is no move."
     history = transition.history[-WINDOW:]
     size = f"a {'rise' if change > 0 else 'fall'} of {abs(change) * 100:.1f} points"
     return (
         "<market>\n"
-        f"Question: {quoted(transition.question, MAX_TEXT)}\n"
+        f"Question: {question(transition)}\n"
         f"Rules: {quoted(transition.description or '', MAX_TEXT) or 'none given'}\n"
         "</market>\n"
         f"Prices since {minute(history[0].t)}: {' '.join(f'{p.p:.3f}' for p in history)}\n"
@@ -94,17 +98,17 @@ def _news(item: NewsItem, limit: int, attributes: str = "") -> str:
     return f"<news{attributes}>\nPublished: {published(item)}\n{article}\n</news>"
 
 
-_SCORE = {"type": "integer", "minimum": 0, "maximum": 100}
+SCORE = {"type": "integer", "minimum": 0, "maximum": 100}
 _NO_SCORE = "a reply that is not a whole score from 0 to 100"
 
 
 def item_schema() -> dict[str, Any]:
-    return strict_object({"score": _SCORE})
+    return strict_object({"score": SCORE})
 
 
-def joint_schema(count: int) -> dict[str, Any]:
+def joint_schema(count: int, entry: dict[str, Any] = SCORE) -> dict[str, Any]:
     """Asks for the scores by item id, because a model can lose its place in a long list."""
-    return strict_object({"scores": strict_object(dict.fromkeys(_ids(count), _SCORE))})
+    return strict_object({"scores": strict_object(dict.fromkeys(_ids(count), entry))})
 
 
 def read_item(text: str) -> list[float]:
@@ -112,22 +116,26 @@ def read_item(text: str) -> list[float]:
     prose = re.search(r"(?:^|[\s*])score\**:[\s*]*([0-9]{1,3})[*.]*$", text, re.IGNORECASE)
     # Quotes, tags or braces suggest that the words come from the article or from broken JSON.
     if prose and text.lower().count("score") == 1 and not re.search(r'["<{]', text):
-        return [_fraction(int(prose[1]))]
+        return [fraction(int(prose[1]))]
     content = json_in_reply(text, "score")
-    return [_fraction(content.get("score") if isinstance(content, dict) else content)]
+    return [fraction(content.get("score") if isinstance(content, dict) else content)]
 
 
 def read_joint(text: str, count: int) -> list[float]:
+    return list(map(fraction, joint_entries(text, count)))
+
+
+def joint_entries(text: str, count: int) -> list[Any]:
     content = json_in_reply(text, "scores")
     scores = content.get("scores") if isinstance(content, dict) else None
     if isinstance(scores, dict) and set(scores) == set(_ids(count)):
         scores = [scores[number] for number in _ids(count)]
     if not isinstance(scores, list) or len(scores) != count:
         raise Unreadable("a reply without exactly one score for each item")
-    return [_fraction(score) for score in scores]
+    return scores
 
 
-def _fraction(score: Any) -> float:
+def fraction(score: Any) -> float:
     if type(score) is not int or not 0 <= score <= 100:  # 1.0 could mean 1% or 100%.
         raise Unreadable(_NO_SCORE)
     return score / 100

@@ -3,17 +3,19 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
+from swm_jax.labelling.own_prompt import Verdict
 from swm_jax.method.types import Attribution, Transition
 from swm_jax.support.cache import Answer, AnswerCache
 from swm_jax.support.chat_pool import Report
 
 
 class LabelTask(NamedTuple):
-    """One prompt for the teacher. Its answer is a list with one number for each of `items`."""
+    """One prompt for the teacher. Its answer is a list with one entry for each of `items`."""
 
     key: bytes  # The answer is cached under this key.
     prompt: str
     items: tuple[int, ...]  # These are indices into the transition's news.
+    has_reasons: bool = False
 
 
 class Teacher(Protocol):
@@ -32,8 +34,8 @@ class Teacher(Protocol):
     def answer(self, tasks: Iterable[LabelTask], cache: AnswerCache, report: Report) -> None:
         """Puts an answer in the cache for each task that has none there."""
 
-    def scores(self, answer: Answer) -> tuple[list[float], dict[str, Any]]:
-        """Returns the scores in a cached answer, and the settings to record beside them."""
+    def scores(self, answer: Answer) -> tuple[list[Verdict], dict[str, Any]]:
+        """Returns a cached answer's scores and reasons, and the settings to record beside them."""
 
 
 def given_scores(transition: Transition, overwrite: bool) -> list[float | None]:
@@ -58,12 +60,15 @@ def with_scores(
     if transition.scores is not None and not overwrite:
         return transition
     given = given_scores(transition, overwrite)
-    scores = list(given)
+    earlier = {entry.news_idx: entry for entry in transition.attributions or ()}
+    entries = [_rescored(earlier.get(i), i, score, overwrite) for i, score in enumerate(given)]
     sources = _earlier_sources(transition, overwrite)
     for task, answer in answers:
-        values, settings = teacher.scores(answer)
-        for i, value in zip(task.items, values, strict=True):
-            scores[i] = value if given[i] is None else given[i]
+        verdicts, settings = teacher.scores(answer)
+        for i, (score, reason) in zip(task.items, verdicts, strict=True):
+            if given[i] is None:
+                said = {"score": score, "reason": reason} if reason else {"score": score}
+                entries[i] = entries[i].model_copy(update=said)
         source = {
             "teacher": teacher.name,
             "prompt_version": teacher.prompt_version,
@@ -72,14 +77,19 @@ def with_scores(
         if source not in sources:
             sources.append(source)
 
-    entries = {entry.news_idx: entry for entry in transition.attributions or ()}
-    attributions = tuple(
-        entries.get(i, Attribution(news_idx=i)).model_copy(update={"score": score})
-        for i, score in enumerate(scores)
-    )
     names = " + ".join(dict.fromkeys(str(source.get("teacher")) for source in sources))
     credit = {"teacher": names or None, "labelled_by": tuple(sources)}
-    return transition.model_copy(update={"attributions": attributions, **credit})
+    return transition.model_copy(update={"attributions": tuple(entries), **credit})
+
+
+def _rescored(
+    entry: Attribution | None, i: int, score: float | None, overwrite: bool
+) -> Attribution:
+    """An earlier reason stays only with its own score. The user's other keys always stay."""
+    fields = entry.model_dump(exclude_unset=True) if entry else {}
+    if overwrite or score is None:
+        fields.pop("reason", None)
+    return Attribution.model_validate(fields | {"news_idx": i, "score": score})
 
 
 def _kept(transition: Transition, overwrite: bool) -> list[float | None]:

@@ -24,12 +24,12 @@ assistant{% if enable_thinking is false %}<think></think>{% endif %}
 {% endif %}"""
 
 
-def expected(folder, words=("Yes", "No")):
+def expected(folder, words=("Yes", "No"), prompts=None):
     model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     answers = [tokenizer(word).input_ids[0] for word in words]
     probabilities = []
-    for prompt in yes_no_prompts(transition(news=NEWS), range(len(NEWS))):
+    for prompt in prompts or yes_no_prompts(transition(news=NEWS), range(len(NEWS))):
         if tokenizer.chat_template:
             tokens = tokenizer.apply_chat_template(
                 [{"role": "user", "content": prompt}],
@@ -45,9 +45,9 @@ def expected(folder, words=("Yes", "No")):
     return probabilities
 
 
-def label(tmp_path, model, threshold=0):
+def label(tmp_path, model, threshold=0, template=None):
     records = write_lines(tmp_path / "r.jsonl", record(news=NEWS, attributions=...))
-    job = LabelJob(records, LocalTeacher(model, threshold))
+    job = LabelJob(records, LocalTeacher(model, threshold, template))
     job.run()
     (labelled,) = read_transitions(job.out)
     return labelled, job.teacher.tokens["input"]
@@ -65,6 +65,15 @@ def test_a_chat_model(tmp_path, tied):
 def test_a_base_model(tmp_path, backbone):
     probabilities = expected(backbone, (" Yes", " No"))
     assert label(tmp_path, backbone)[0].scores == pytest.approx(probabilities, abs=1e-4)
+
+
+def test_a_prompt_of_ones_own_is_not_answered_from_the_defaults_cache(tmp_path, backbone):
+    label(tmp_path, backbone)
+    (tmp_path / "t.jinja").write_text("Did {{ news[0].title }} do it?\n")
+    labelled, _ = label(tmp_path, backbone, template=tmp_path / "t.jinja")
+    prompts = [f"Did {x['title']} do it?\nAnswer Yes or No." for x in NEWS]
+    assert labelled.scores == pytest.approx(expected(backbone, (" Yes", " No"), prompts), abs=1e-4)
+    assert labelled.labelled_by[0]["prompt_version"].startswith("own-yes-no")
 
 
 @pytest.mark.slow

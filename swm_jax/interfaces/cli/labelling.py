@@ -32,6 +32,13 @@ def label(
     joint: Annotated[
         bool, Option("--joint", help="Score all of a transition's items in one request.")
     ] = False,
+    template: Annotated[
+        Path | None,
+        Option(
+            metavar="FILE",
+            help="A Jinja template with your own prompt. A served teacher then gives its reasons.",
+        ),
+    ] = None,
     local: Annotated[
         str | None,
         Option(metavar="MODEL", help="Run this model here, with no server: a folder or a hub id."),
@@ -80,6 +87,7 @@ def label(
             out,
             model=model,
             joint=joint,
+            template=template,
             local=local,
             threshold=threshold,
             dry_run=dry_run,
@@ -94,6 +102,8 @@ def label(
     if isinstance(result, LabelPlan):
         print(f"Transitions: {result.transitions:,}")
         costs.print_requests(result.requests, result.cached, result.tokens, prices)
+        if result.why_nothing:
+            print(result.why_nothing)
         return
     _print_summary(result, prices)
     if not result.complete:
@@ -152,3 +162,5 @@ def _print_summary(summary: "Summary", prices: costs.TokenPrices) -> None:
         print(f"  {count:,} {reason}")
     if summary.failures:
         print("Run the same command to ask again for what failed.")
+    if plan.why_nothing:
+        print(plan.why_nothing)
