@@ -18,7 +18,7 @@ FOLDER = "checkpoints"
 # Orbax's own limit is 20 minutes, and an 8B model's checkpoint of 91 GB can take longer.
 SAVE_SECONDS = 6 * 3600
 # A run needs room for this many whole checkpoints: the one to resume from, one that is being
-# written, and the best steps.
+# written, and the best step before those.
 MOST_ON_DISK = 3
 
 # Only a "whole" checkpoint has the optimizer's moments, which are two thirds of its size. The

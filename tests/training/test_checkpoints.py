@@ -13,6 +13,7 @@ from swm_jax.training import loop
 from swm_jax.training.checkpoints import Checkpoints, SaveSchedule
 from swm_jax.training.config_files import load_config
 from swm_jax.training.fit.needs import Needs
+from swm_jax.training.fit.plan import make_plan
 from swm_jax.training.step import make_blueprint
 from tests.helpers import read_lines, tiny_config
 
@@ -85,6 +86,54 @@ def test_the_best_step_before_the_point_of_resuming_is_kept_too(tmp_path):
         assert (saved.is_best(3.9), saved.is_best(4.1)) == (True, False)
         saved.save(5, state, 4.5, "last")
     assert on_disk() == [2, 5]
+
+
+def bytes_in(folder):
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
+def test_a_short_run_writes_the_weights_alone_as_planned(backbone, data, tmp_path, monkeypatch):
+    settings = {"checkpoint_every": None, "validate_every": 2, "max_steps": 4}
+    config, sizes = tiny_config("attributor_small", backbone, data, **settings), []
+
+    class Measured(Checkpoints):
+        def is_best(self, valid_loss):
+            return True
+
+        def save(self, step, *rest):
+            super().save(step, *rest)
+            self.wait()
+            sizes.append(bytes_in(tmp_path / f"checkpoints/{step}") / 1e9)
+
+    monkeypatch.setattr(loop, "Checkpoints", Measured)
+    train(config, tmp_path)
+    plan = make_plan(config, make_mesh(), 110)
+    assert (plan.whole_checkpoints, plan.weights_checkpoints) == (0, len(sizes)) == (0, 2)
+    # Orbax's own files add about a tenth to a model this small.
+    assert sum(sizes) == pytest.approx(plan.checkpoint_gb_written, rel=0.15)
+    assert sum(sizes) < plan.checkpoint_gb
+
+
+def test_the_disk_holds_the_worst_order_of_saves(backbone, data, tmp_path, monkeypatch):
+    config = tiny_config("attributor_small", backbone, data, checkpoint_every=None, max_steps=9)
+    needs, rng = Needs(config, make_blueprint(config), make_mesh()), np.random.default_rng(0)
+    # Random bits cannot be compressed. This is large enough that Orbax's own files do not count.
+    size, sizes = 2**20, []
+    weights, *moments = (jax.numpy.asarray(rng.integers(0, 256, size, np.uint8)) for _ in range(3))
+    state = SimpleNamespace(weights={"w": weights}, optimizer_state=moments)
+
+    with closing(Checkpoints(tmp_path)) as saved:
+        deleter = saved._manager._checkpoint_deleter  # The disk is fullest just before it runs.
+        delete = deleter.delete_steps
+
+        def measured(steps):
+            sizes.append(bytes_in(tmp_path))
+            delete(steps)
+
+        monkeypatch.setattr(deleter, "delete_steps", measured)
+        for save in [(1, 5, "whole"), (2, None, "whole"), (3, 4, "best"), (4, None, "whole")]:
+            saved.save(save[0], state, *save[1:])
+    assert max(sizes) / size == pytest.approx(needs.disk / needs.weights, rel=0.02)
 
 
 @pytest.fixture(scope="module")

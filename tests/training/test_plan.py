@@ -214,7 +214,7 @@ def test_a_small_disk_is_found_before_any_download(paper_run, monkeypatch, tmp_p
     monkeypatch.setattr(host_memory, "allowance", lambda: host_memory.Allowance(2**40))
     monkeypatch.setattr(preflight, "on_accelerator", lambda: True)
     monkeypatch.setattr(shutil, "disk_usage", lambda folder: usage)
-    with HubServer(), pytest.raises(SwmError, match=r"needs 272\.5 GB.*200\.0 free.*takes 90\.8"):
+    with HubServer(), pytest.raises(SwmError, match=r"needs 302\.7 GB.*200\.0 free.*takes 90\.8"):
         paper_run(80, max_steps=1000)
 
 

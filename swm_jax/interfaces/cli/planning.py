@@ -21,7 +21,11 @@ _SOURCES = {
     "cpu": "The memory figures are the CPU's estimate, and a GPU's can be higher. After "
     "`pip install '.[cuda]'`, they come from XLA's GPU compiler, even with no GPU.",
 }
-_ROOM = "The disk must have room for whole checkpoints even in a short run, as a stop writes one."
+_ROOM = (
+    "A whole checkpoint is written only every checkpoint_minutes, or at a stop. A best step and "
+    "the last one save only the weights, unless checkpoint_every is set. So a short run may write "
+    "less in all than one whole checkpoint, but the disk must still have room for whole ones."
+)
 
 
 def plan(
@@ -98,8 +102,9 @@ def _print_plan(plan: "Plan", tflops: float) -> None:
 def _written(plan: "Plan") -> str | None:
     if plan.checkpoint_gb_written is None:
         return None
-    counts = f"{plan.whole_checkpoints} whole, {plan.weights_checkpoints} of only the weights"
-    return f"{plan.checkpoint_gb_written:.1f} GB: {counts}"
+    whole = f"{plan.whole_checkpoints} × {plan.checkpoint_gb:.1f}"
+    weights = f"{plan.weights_checkpoints} × {plan.checkpoint_gb / 3:.1f}"
+    return f"{whole} + {weights} = {plan.checkpoint_gb_written:.1f} GB"
 
 
 def _verdict(plan: "Plan") -> str:

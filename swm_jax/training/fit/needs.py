@@ -85,7 +85,10 @@ class Needs:
     @property
     def disk(self) -> int:
         """The workdir at its fullest. Any checkpoint may be whole, since a stop writes one."""
-        return max(self._most_on_disk * self.checkpoint, self.finished)
+        steps = self.config.max_steps or MOST_ON_DISK + 1
+        # The weights of a new best step stay beside the whole ones until the next save has ended.
+        best = self.weights * (not self.config.checkpoint_every and steps > MOST_ON_DISK)
+        return max(self._most_on_disk * self.checkpoint + best, self.finished)
 
     @property
     def _most_on_disk(self) -> int:
