@@ -224,7 +224,7 @@ class Corpus:
                 ON CONFLICT DO UPDATE SET {updates}""",
                 (identity, *facts),
             )
-        for t, end in sorted(market.ends) or [(int(time.time()), market.scheduled_end)]:
+        for t, end in sorted(market.ends) or [(int(time.time()), market.scheduled_end or 0)]:
             if end and replace(market, ends=self._ends(identity)).known_end(t) != end:
                 row = identity, t, end
                 self.db.execute("INSERT OR REPLACE INTO known_ends VALUES (?, ?, ?)", row)

@@ -51,7 +51,7 @@ class OwnPrompt:
     def __init__(self, file: Location, mode: Mode) -> None:
         """Tries the template on an invented move, so that a fault shows before any download."""
         path = as_path(file)
-        text = template_text(path)
+        text = template_text(path).rstrip()  # Blank lines at the end make it no other prompt.
         self._mode, self._template = mode, Template(text, _VARIABLES, path)
         self.version = f"{OWN}{mode}-1-{hashlib.sha256(text.encode()).hexdigest()[:12]}"
         self.settings = {"template": path.name}

@@ -73,6 +73,7 @@ def test_the_cache_and_the_records_tell_prompts_apart(label, server):
     assert [scores for scores, _, _ in first] == [[0.9, 0.5, 0]] * 2 + [[0.91, 0.51, 0.01]]
     assert len({version for _, version, _ in first}) == 3
     assert [reasons for _, _, reasons in first] == [0, 3, 3]
+    Path("a.jinja").write_text(f"\ufeff{EXAMPLE}\n \n", encoding="utf-8", newline="\r\n")
     assert [labelled(*flags) for flags in prompts] == first
     assert len(server.requests) == 9
 

@@ -87,3 +87,13 @@ def test_a_result_is_no_quote(update, race, clock, corpus):
     ada.propose(0.5)
     update()
     assert read_state(corpus, ada.id).last.p == 0.3
+
+
+def test_a_collected_end_is_known_from_that_collection_on(update, race, clock, corpus, name):
+    key = "endDate" if name == "polymarket" else "expected_expiration_time"
+    ada = race.market("ADA", "Will Ada be mayor?", [0.3] * 20, **{key: "2026-06-01T00:00:00Z"})
+    ada.trade(0.4)
+    update()
+    live, closed = read_state(corpus, ada.id), read_state(corpus, ada.id, "2026-03-02")
+    assert live.known_end == live.scheduled_end == closed.scheduled_end == 1_780_272_000
+    assert closed.known_end is None
