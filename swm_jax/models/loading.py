@@ -107,7 +107,8 @@ def load_models(
 
             folder = folders[kind]
             if folder.card.head == "reader":
-                return TunedReader(folder, kind, text, cache)
+                # The two models of a pair, and later commands, share what has been read.
+                return TunedReader(folder, kind, text, settings.open_cache())
             model = DistributedModel if hasattr(folder.head(), "quantiles") else TrainedModel
             return model(folder, kind, text, cache)
         return _untrained(str(source), settings) if _needs_no_training(source) else source

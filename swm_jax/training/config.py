@@ -87,7 +87,7 @@ class NetworkConfig(Settings):
     layers: PositiveInt | None = None  # If this is set, only the backbone's first layers are kept.
     freeze_embeddings: bool = False
     # The head is "linear", "mlp", "reader" or a Python file that defines `Head`. "reader" starts a
-    # world model as `zero-shot`, with the backbone frozen. A finished model keeps the head it has.
+    # model as `zero-shot`, with the backbone frozen. A finished model keeps the head it has.
     head: Annotated[PathText, AfterValidator(_known_head)] = "linear"
     # If this is above 0, the backbone is frozen, and only the head and adapters of this rank train.
     lora_rank: NonNegativeInt = 0
@@ -176,15 +176,14 @@ class TrainConfig(Settings):
     @model_validator(mode="after")
     def _reader_can_read(self) -> Self:
         faults = {
-            "kind": self.kind != "world_model",
             "network.layers": self.network.layers,
             "network.lora_rank": self.network.lora_rank,
-            "prompt.template": not head_for(self.prompt.template),
+            "prompt.template": not head_for(self.prompt.template, self.kind),
         }
         for key in (key for key in faults if self.starts_as_reader and faults[key]):
             raise SwmError(
-                'The head "reader" is for a world model with the frozen layers of zero-shot, and '
-                "a prompt that begins and ends as its does. Start from the config wm_reader.",
+                'The head "reader" needs the frozen layers of zero-shot, and a prompt that begins '
+                "and ends as its does. Start from the config wm_reader or attributor_reader.",
                 field=key,
             )
         return self

@@ -22,8 +22,9 @@ def with_inherited(config: TrainConfig, began: TrainConfig | None = None) -> Tra
     if began and not (config.validate_every or config.checkpoint_every):
         config = changed(config, began.model_dump(include={"validate_every", "checkpoint_every"}))
     if began and began.starts_as_reader:  # The reader has changed between releases.
-        own = {"backbone": began.backbone, "prompt.template": began.prompt.template}
-        config = changed(config, {key: x for key, x in own.items() if not is_chosen(config, key)})
+        own = flatten(began.model_dump())
+        keys = "backbone", "prompt.template", "loss.top_k", "optimizer.learning_rate"
+        config = changed(config, {key: own[key] for key in keys if not is_chosen(config, key)})
     if is_known(config.backbone) or not (backbone := ModelFolder(config.backbone)).card:
         return config
     card = backbone.card_of(config.kind)

@@ -192,7 +192,7 @@ def make_examples(
                 with located(file, line):
                     prompts = encoder.encode(query)
                 published = [item.published or 0 for item in query.news]
-                facts = query.state.last.p, published, lesson.weights, transition.event_id
+                facts = query.state.last.p, published, lesson.weights, transition.event_id, query
                 examples.append(
                     Example(prompts, lesson.posterior, transition.delta, lesson.attributed, *facts)
                 )

@@ -6,6 +6,7 @@ from ml_collections import ConfigDict
 
 from swm_jax.corpus import swm_bench
 from swm_jax.models.qwen.prompts import TEMPLATES, Kind, PromptFormat
+from swm_jax.models.zero_shot.head import TEMPLATE
 from swm_jax.training.config import TrainConfig
 
 SWM_BENCH = swm_bench.FOLDER
@@ -36,6 +37,18 @@ def for_laptop(config: ConfigDict) -> ConfigDict:
     config.prompt.max_tokens = 512
     config.packing.row_lengths = (512, 640, 768, 1024)
     config.packing.shapes = 4  # Each compiles in seconds, and a single row is hard to fill.
+    return config
+
+
+def as_reader(config: ConfigDict) -> ConfigDict:
+    """Starts a config's model as `zero-shot`, and trains only its head."""
+    config.network.head = "reader"
+    config.prompt.template = TEMPLATE
+    config.export_dtype = "bfloat16"  # The backbone was published in bf16, and does not change.
+    config.epochs = 6
+    config.optimizer.head_multiplier = 1.0
+    config.optimizer.weight_decay = 0.0  # Decay would pull it away from the reader.
+    config.optimizer.warmup_steps = 0
     return config
 
 

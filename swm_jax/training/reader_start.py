@@ -1,8 +1,8 @@
-"""Trains the head of a world model that starts as the `zero-shot` reader.
+"""Trains the head of a model that starts as the `zero-shot` reader.
 
 The backbone is frozen, so it reads each item once, and the steps use only its hidden states.
 
-Axes: N transitions, K outcomes, D hidden size.
+Axes: N transitions, K outcomes, D hidden size, F facts.
 """
 
 from collections.abc import Iterator, Sequence
@@ -20,7 +20,6 @@ from swm_jax.models.qwen.batches import (
     Example,
     Labels,
     outcomes,
-    prompts_of,
     stack_labels,
     step_examples,
 )
@@ -28,7 +27,9 @@ from swm_jax.models.qwen.folder import ModelFolder
 from swm_jax.models.qwen.network import Blueprint, Weights, in_head, merge_weights
 from swm_jax.models.qwen.packing import Layout
 from swm_jax.models.settings import ModelSettings
+from swm_jax.models.zero_shot.frozen import Inputs
 from swm_jax.models.zero_shot.reader import Reader
+from swm_jax.support.chunks import chunks
 from swm_jax.support.errors import SwmError
 from swm_jax.training.config import TrainConfig
 from swm_jax.training.objectives import Course, make_objective
@@ -49,17 +50,17 @@ class ReaderLearner:
         if jax.process_count() > 1:
             raise SwmError("This head trains on one host. Start only one.", field="network.head")
         self.mesh, self._config, self._course = mesh, config, course
-        examples = [*chain(*(pool.examples for pool in course.pools)), *course.valid]
-        prompts = {prompt.tobytes(): prompt for prompt in prompts_of(examples)}
-        kind: Any = blueprint.head
-        with closing(ModelSettings().open_cache()) as cache:
-            states = kind.states(Reader(backbone, cache, kind.WHOLE), [*prompts.values()])
-        self._states, self._width = dict(zip(prompts, states, strict=True)), outcomes(examples)
-
         self._graph, self._shapes = blueprint.outline(mesh)
-        head = {name: shape for name, shape in self._shapes.items() if in_head(name)}
-        self.weights = starting_weights(config, blueprint, backbone, head, mesh)
-        self.objective = make_objective(config)
+        shapes = {name: shape for name, shape in self._shapes.items() if in_head(name)}
+        self.weights = starting_weights(config, blueprint, backbone, shapes, mesh)
+
+        examples = [*chain(*(pool.examples for pool in course.pools)), *course.valid]
+        head, asked = self._head(self.weights), [(x.query, x.prompts) for x in examples]
+        with closing(ModelSettings().open_cache()) as cache:
+            inputs = head.inputs(Reader(backbone, cache, head.WHOLE), *zip(*asked, strict=True))
+        self._inputs, self._width = dict(zip(examples, inputs, strict=True)), outcomes(examples)
+
+        self.objective = make_objective(config, head_outputs=1)
         self._optimizer = make_optimizer(config.optimizer, course.steps)
         with jax.set_mesh(mesh):
             self.optimizer_state = jax.jit(self._optimizer.init)(self.weights)
@@ -78,28 +79,35 @@ class ReaderLearner:
 
     def validate(self, examples: Sequence[Example], layout: Layout) -> tuple[float, np.ndarray]:
         with jax.set_mesh(self.mesh):
-            loss, effects = self._measure(self.weights, *self._arrays(examples))
-        return float(loss), np.asarray(effects)
+            batches = map(self._arrays, chunks(examples, self._config.batch_size))
+            found = [self._measure(self.weights, *batch)[1] for batch in batches]
+        losses, outputs = (np.concatenate(each) for each in zip(*found, strict=True))
+        return float(losses.mean()), outputs
 
     def close(self) -> None:
-        self._states = {}
+        self._inputs = {}
 
-    def _arrays(self, examples: Sequence[Example]) -> tuple[np.ndarray, np.ndarray, Labels]:
-        """Returns the states [N, K, ..., D], the last prices [N, 1] and the labels."""
+    def _head(self, weights: Weights) -> Any:
+        return merge_weights(self._graph, self._shapes | weights).score
+
+    def _arrays(self, examples: Sequence[Example]) -> tuple[Inputs, Labels]:
+        """Returns the states [N, K, ..., D] with their facts [N, K, F], and the labels."""
         labels = stack_labels(examples, (len(examples), self._width))
-        known = np.array([self._states[prompt.tobytes()] for prompt in prompts_of(examples)])
-        states = np.zeros(labels.prompted.shape + known.shape[1:], np.float32)
-        states[labels.prompted] = known
-        return states, np.array([[example.price] for example in examples], np.float32), labels
 
-    def _loss(
-        self, weights: Weights, states: jax.Array, prices: jax.Array, labels: Labels
-    ) -> tuple[jax.Array, jax.Array]:
-        head = merge_weights(self._graph, self._shapes | weights).score
-        effects = jnp.where(labels.prompted, head.effects(states, prices), 0)
-        return self.objective.loss(effects[..., None], labels).mean(), effects
+        def padded(each: Sequence[Any]) -> Any:
+            known = np.concatenate(each)
+            array = np.zeros(labels.prompted.shape + known.shape[1:], np.float32)
+            array[labels.prompted] = known
+            return array
 
-    def _apply(self, weights: Weights, state: optax.OptState, *batch: jax.Array) -> tuple:
+        return Inputs(*map(padded, zip(*map(self._inputs.get, examples), strict=True))), labels
+
+    def _loss(self, weights: Weights, inputs: Inputs, labels: Labels) -> tuple[jax.Array, tuple]:
+        outputs = jnp.where(labels.prompted, self._head(weights).outputs(*inputs), 0)
+        losses = self.objective.loss(outputs[..., None], labels)
+        return losses.mean(), (losses, outputs)
+
+    def _apply(self, weights: Weights, state: optax.OptState, *batch: Any) -> tuple:
         (loss, _), gradients = jax.value_and_grad(self._loss, has_aux=True)(weights, *batch)
         updates, state = self._optimizer.update(gradients, state, weights)
         return optax.apply_updates(weights, updates), state, loss, optax.tree.norm(gradients)

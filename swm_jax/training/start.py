@@ -87,7 +87,7 @@ def _loaded(
         if not must_fit or download_size(backbone.source, WEIGHT_FILES) == 0:
             weights()
 
-    log.info("Compiling the step for rows of %s tokens.", " and ".join(map(str, lengths)))
+    log.info("Compiling the step for rows of %s tokens.", ", ".join(map(str, lengths)))
     room = preflight.room_for_activations()
     learner, peak = compiled_learner(config, blueprint, mesh, room, course.steps, meanwhile, width)
     check_hosts_agree(learner.network.model.layers.self_attn.kernel)

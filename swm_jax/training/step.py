@@ -313,7 +313,7 @@ def _head(config: TrainConfig, backbone: ModelFolder | None) -> Head:
                 "This finished model did not start as the reader. Name a language model.",
                 field="backbone",
             )
-        return cast(Head, head_for(config.prompt.template))
+        return cast(Head, head_for(config.prompt.template, config.kind))
     file = config.own_files.get("head")
     if backbone and card:
         if file and not ("head" in card.code and card.code["head"].sha256 == sha256(file)):

@@ -1,15 +1,18 @@
-"""A world model that starts as the `zero-shot` reader."""
+"""A world model or an attributor that starts as the `zero-shot` reader."""
 
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import transformers
 from safetensors.numpy import load_file
+from scipy.stats import entropy
 
 from swm_jax import NewsItem, Query, SocialWorldModel, State, SwmError, read_transitions
-from swm_jax.method.posterior import credible_posterior
+from swm_jax.method.posterior import credible_posterior, posterior
+from swm_jax.models.zero_shot import screen
 from swm_jax.models.zero_shot.backbone import Backbone
 from swm_jax.models.zero_shot.constants import Constants
 from swm_jax.models.zero_shot.model import ZeroShot
@@ -17,12 +20,13 @@ from swm_jax.support.cache import AnswerCache
 from swm_jax.training.config_files import load_config
 from swm_jax.training.loop import train
 from swm_jax.training.reader_start import ReaderLearner
+from tests.corpora import word_counts
 from tests.helpers import ROOT, assert_close, read_lines, write_lines
 
 CONFIG = ROOT / "configs" / "wm_reader.py"
 
 
-def run(language_model, data, workdir, valid_change, **overrides):
+def run(language_model, data, workdir, valid_change, config=CONFIG, **overrides):
     """Every training price rises by 0.1, and every validation price moves by `valid_change`."""
 
     def moving(name, change):
@@ -37,7 +41,7 @@ def run(language_model, data, workdir, valid_change, **overrides):
     settings = {"data.train": moving("train", 0.1), "data.valid": moving("valid", valid_change)}
     settings |= {"backbone": language_model, "batch_size": 4, "epochs": 4, "checkpoint_every": 2}
     settings["optimizer.learning_rate"] = 0.3
-    return train(CONFIG, workdir, overrides=settings | overrides)
+    return train(config, workdir, overrides=settings | overrides)
 
 
 @pytest.fixture(scope="module")
@@ -72,8 +76,9 @@ def test_step_0_gives_the_effects_of_zero_shot(swm, learned, language_model, tmp
     states = [State.daily("Will the\nbridge open?", [price]) for price in (0.4, 0.0, 0.97)]
     queries = [Query(x, news, x.last.t + 86400, typed) for x in states for typed in (False, True)]
     reader = ZeroShot.load(language_model, AnswerCache(None))
-    ours = SocialWorldModel.load(tmp_path / "start").world_model.effects(queries)
-    assert_close(np.array(ours), np.array(reader.effects(queries)), 1e-4)
+    ours = SocialWorldModel.load(tmp_path / "start").world_model
+    assert_close(np.array(ours.effects(queries)), np.array(reader.effects(queries)), 1e-4)
+    assert_close(np.array(ours.branches(queries)), np.array(reader.branches(queries)), 1e-4)
 
 
 def test_the_export_has_learned_what_was_validated(learned, language_model):
@@ -130,7 +135,6 @@ def test_it_trains_further_only_as_a_reader(learned, data, world_model, tmp_path
 @pytest.mark.parametrize(
     "change",
     [
-        {"kind": "attributor"},
         {"network.layers": 2},
         {"network.lora_rank": 2},
         {"prompt.template": "{{ news }}"},
@@ -140,3 +144,39 @@ def test_it_trains_further_only_as_a_reader(learned, data, world_model, tmp_path
 def test_settings_that_would_not_start_as_the_reader_are_refused(change):
     with pytest.raises(SwmError, match=f"{next(iter(change))}: .*wm_reader"):
         load_config(CONFIG, change)
+
+
+@pytest.fixture(scope="module")
+def weigher(learned, language_model, data):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(learned.parents[1] / "cache"))
+        patch.setattr(screen, "load_embeddings", lambda: word_counts)
+        return run(language_model, data, learned.parents[1] / "weigher", 0.1, "attributor_reader")
+
+
+def test_the_attributors_step_0_gives_the_weights_of_zero_shot(
+    swm, weigher, language_model, data, tmp_path, offline
+):
+    swm("export", weigher.parent, "--step", 0, "--out", tmp_path / "start")
+    real = [t.query for t in read_transitions(data / "train.jsonl") if t.news]
+    queries = real + [replace(query, supposed=True) for query in real[:3]]
+    ours = SocialWorldModel.load(f"zero-shot:{language_model}", tmp_path / "start").attributor
+    expected = ZeroShot.load(language_model, AnswerCache(None)).weights(queries)
+    assert_close(np.concatenate(ours.weights(queries)), np.concatenate(expected), 1e-4)
+
+
+def test_the_pair_exports_and_loads_with_what_the_attributor_learned(
+    swm, learned, weigher, language_model, tmp_path, offline
+):
+    swm("export", learned.parent, weigher.parent, "--out", tmp_path / "pair")
+    pair = SocialWorldModel.load(tmp_path / "pair")
+    valid = [t for t in read_transitions(weigher.parents[1] / "valid.jsonl") if t.news]
+    weights = pair.attributor.weights([t.query for t in valid])
+    kl = np.mean([entropy(posterior(t.scores), q) for t, q in zip(valid, weights, strict=True)])
+    assert kl == pytest.approx(card(weigher)["valid_loss"], rel=1e-4)
+    assert kl < 0.8 * read_lines(weigher.parent / "metrics.jsonl")[0]["valid_loss"]
+    typed = [replace(valid[0].query, supposed=True)]
+    expected = ZeroShot.load(language_model, AnswerCache(None)).weights(typed)
+    assert_close(pair.attributor.weights(typed)[0], expected[0], 1e-4)
+    asked = "--question", "Will the bridge open?", "--prices", 0.4, "--news", "It opens"
+    assert "It opens" in swm("simulate", "--models", tmp_path / "pair", *asked)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import grain
 import numpy as np
 
+from swm_jax.method.types import Query
 from swm_jax.models.qwen.packing import Layout, Packed, Rows, Work, assign_batches, fill
 from swm_jax.models.qwen.tokens import Prompt
 
@@ -18,7 +19,7 @@ from swm_jax.models.qwen.tokens import Prompt
 MIN_OUTCOMES = 32
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Example:
     """One transition, ready to train on. Its K outcomes are its items, then the null outcome."""
 
@@ -30,6 +31,7 @@ class Example:
     published: Sequence[float] = ()  # Each item's time, which only a baseline uses.
     weights: Sequence[float] = ()  # Each item's share of the whole posterior, for validation.
     event: str = ""  # Validation's intervals are over events.
+    query: Query | None = None  # The reader's heads take more from it than the prompts show.
 
 
 class Labels(NamedTuple):

@@ -127,7 +127,7 @@ class ModelFolder:
         if self.card.head == "reader":
             raise SwmError(
                 "This model began as the zero-shot reader, so it trains further only with the "
-                "config wm_reader.",
+                "config wm_reader or attributor_reader.",
                 file=self.source,
             )
         return self.card.head

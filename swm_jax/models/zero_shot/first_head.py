@@ -2,7 +2,7 @@
 
 It compares two words after each of four continuations of the prompt. None of this may change.
 
-Axes: N prompts, C cues, D hidden size.
+Axes: N prompts, C cues, D hidden size, F facts.
 """
 
 from collections.abc import Sequence
@@ -14,6 +14,7 @@ from flax import nnx
 
 from swm_jax.method.quantiles import EDGE
 from swm_jax.models.qwen.tokens import Prompt
+from swm_jax.models.zero_shot.frozen import PRICE, FrozenHead
 from swm_jax.models.zero_shot.reader import Reader
 
 _CUES = (
@@ -25,7 +26,7 @@ _CUES = (
 _UNIT = 0.01
 
 
-class FirstHead(nnx.Module):
+class FirstHead(FrozenHead):
     ENDING = "The news is"
     WHOLE = True
 
@@ -34,11 +35,9 @@ class FirstHead(nnx.Module):
         self.bias = nnx.Param(jnp.zeros(len(_CUES)))
         self.sizes = nnx.Param(jnp.zeros(4))
 
-    def __call__(self, states: jax.Array) -> jax.Array:
-        return states
-
-    def effects(self, states: jax.Array, price: jax.Array) -> jax.Array:
-        """[..., C, D], [...] -> [...]"""
+    def outputs(self, states: jax.Array, facts: jax.Array) -> jax.Array:
+        """[..., C, D], [..., F] -> [...]"""
+        price = facts[..., PRICE]
         readings = _UNIT * (states * self.words[...]).sum(-1) + self.bias[...]
         related, yes, final_yes, final_no = jnp.moveaxis(readings, -1, 0)
         score = jax.nn.sigmoid(related) * jnp.tanh(yes)
@@ -49,11 +48,10 @@ class FirstHead(nnx.Module):
         shift *= jnp.exp(-room * start * jnp.sign(score))
         return (price + jax.nn.sigmoid(start + shift) - jax.nn.sigmoid(start)).clip(0, 1) - price
 
-    @classmethod
-    def states(cls, reader: Reader, prompts: Sequence[Prompt]) -> np.ndarray:
+    def states(self, reader: Reader, prompts: Sequence[Prompt]) -> np.ndarray:
         """[N, C, D]"""
-        encode, ending = reader.tokenizer.encode, len(reader.tokenizer.encode(cls.ENDING))
-        cues = [np.array(encode(cls.ENDING + cue).ids[ending:], np.int32) for cue, *_ in _CUES]
+        encode, ending = reader.tokenizer.encode, len(reader.tokenizer.encode(self.ENDING))
+        cues = [np.array(encode(self.ENDING + cue).ids[ending:], np.int32) for cue, *_ in _CUES]
         states = reader.states([np.append(prompt, cue) for prompt in prompts for cue in cues])
         norm = reader.folder.tensors.read("model.norm.weight").astype(np.float32)
         return (states * norm).reshape(len(prompts), len(cues), len(norm))

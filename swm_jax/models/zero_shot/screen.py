@@ -6,6 +6,7 @@ how much the market usually moves.
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from tokenizers import Tokenizer
@@ -74,7 +75,8 @@ def features(query: Query, embed: Embed) -> np.ndarray:
     return np.column_stack(columns).astype(float)
 
 
-def second_look(screened: np.ndarray, chances: np.ndarray) -> np.ndarray:
-    """Returns a row for each item that was read, with a column for each name in SECOND_LOOK."""
-    moves = 1.01 - chances[:, Verdict.NOTHING]  # The reader can be wrong, however sure it is.
-    return np.column_stack([np.ones(len(screened)), screened, np.log(moves)])
+def second_look(screened: Any, chances: Any) -> Any:
+    """Returns a column for each name in SECOND_LOOK, for items that were read. It takes JAX's."""
+    xp = chances.__array_namespace__()
+    moves = 1.01 - chances[..., Verdict.NOTHING]  # The reader can be wrong, however sure it is.
+    return xp.stack([xp.ones_like(screened), screened, xp.log(moves)], axis=-1)
