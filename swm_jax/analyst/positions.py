@@ -48,7 +48,18 @@ def read_positions(source: Any, markets: Markets, day: date | None = None) -> li
 
     Words that match several markets stand for the one that is open on `day`.
     """
-    table = _table(source)
+    import pandas as pd
+
+    from swm_jax.corpus.importing.formats import read_source
+    from swm_jax.corpus.importing.grids import read_csv
+    from swm_jax.corpus.importing.options import ImportOptions
+    from swm_jax.corpus.importing.table import Sheet
+
+    if isinstance(source, StringIO):
+        read_csv(table := Sheet("positions"), source.getvalue())
+    else:
+        frame = pd.DataFrame(source) if isinstance(source, list) else source
+        table = read_source(frame, ImportOptions())
     names = {role: _column(table, role) for role in COLUMNS}
     cells = table.cells
     is_total = cells[names["market"]].str.fullmatch(r"(?i)(grand )?totals?:?|sum|")
@@ -63,26 +74,6 @@ def read_positions(source: Any, markets: Markets, day: date | None = None) -> li
     }
     columns = (table.convert(cells[name], readers[role]) for role, name in names.items() if name)
     return list(map(Position, *columns))
-
-
-def _table(source: Any) -> "Sheet":
-    import pandas as pd
-
-    from swm_jax.corpus.importing.formats import read_source
-    from swm_jax.corpus.importing.grids import read_csv
-    from swm_jax.corpus.importing.options import ImportOptions
-    from swm_jax.corpus.importing.table import Sheet
-
-    try:
-        if isinstance(source, StringIO):
-            read_csv(table := Sheet("positions"), source.getvalue())
-            return table
-        frame = pd.DataFrame(source) if isinstance(source, list) else source
-        return read_source(frame, ImportOptions())
-    except SwmError as error:
-        # The importer's example of a header is that of a table of prices.
-        error.message = error.message.replace("such as date,price", "such as market,side,shares")
-        raise
 
 
 def _column(table: "Sheet", role: str) -> str:

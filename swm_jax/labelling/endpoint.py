@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from swm_jax.labelling import prompts
-from swm_jax.labelling.own_prompt import OwnPrompt, Verdict
+from swm_jax.labelling.own_prompt import Judgement, OwnPrompt
 from swm_jax.labelling.teacher import LabelTask
 from swm_jax.method.types import Transition
 from swm_jax.support.cache import Answer, AnswerCache
@@ -68,7 +68,7 @@ class EndpointTeacher:
         finally:
             self.tokens += client.tokens
 
-    def scores(self, answer: Answer) -> tuple[list[Verdict], dict[str, Any]]:
+    def scores(self, answer: Answer) -> tuple[list[Judgement], dict[str, Any]]:
         if self._own:
             return answer.value, answer.settings | self._own.settings
         return [(score, None) for score in answer.value], answer.settings

@@ -238,8 +238,8 @@ class LabelJob:
             answered = defaultdict(set)
             for task in work.tasks:
                 for answer in cache.from_all_servers(task.key):
-                    verdicts, _ = self.teacher.scores(answer)
-                    for i, (score, _) in zip(task.items, verdicts, strict=True):
+                    judgements, _ = self.teacher.scores(answer)
+                    for i, (score, _) in zip(task.items, judgements, strict=True):
                         answered[i].add(score)
             yield self._from_cache(cache, work), answered
 

@@ -8,7 +8,7 @@ from typing import Any
 from scipy.special import expit
 
 from swm_jax.labelling import prompts
-from swm_jax.labelling.own_prompt import OwnPrompt, Verdict
+from swm_jax.labelling.own_prompt import Judgement, OwnPrompt
 from swm_jax.labelling.teacher import LabelTask
 from swm_jax.method.types import Transition
 from swm_jax.models.next_token import NextToken
@@ -62,7 +62,7 @@ class LocalTeacher:
                     cache.put(keys[i], Answer([round(float(expit(yes - no)), 6)], settings))
                     report(None)
 
-    def scores(self, answer: Answer) -> tuple[list[Verdict], dict[str, Any]]:
+    def scores(self, answer: Answer) -> tuple[list[Judgement], dict[str, Any]]:
         """This teacher writes no text, so it gives no reasons."""
         settings = {"threshold": self.threshold, **(self._own.settings if self._own else {})}
         return [(p * (p >= self.threshold), None) for p in answer.value], answer.settings | settings

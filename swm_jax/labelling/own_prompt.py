@@ -21,7 +21,7 @@ from swm_jax.support.text import plain, quoted
 from swm_jax.support.times import DAY
 
 Mode = Literal["item", "joint", "yes-no"]
-Verdict = tuple[float, str | None]  # An item's score, and the teacher's reason for it.
+Judgement = tuple[float, str | None]  # An item's score, and the teacher's reason for it.
 
 OWN = "own-"  # The version of every such prompt begins with this.
 MAX_REASON = 2000
@@ -36,12 +36,12 @@ _VARIABLES: Variables = {
     "news": ("article", "title", "description", "published", "source", "url"),
 }
 # The reason comes first, so that the score can follow from it.
-_VERDICT = '{"reason": "...", "score": N}'
+_JUDGEMENT = '{"reason": "...", "score": N}'
 _TERMS = "A reason is one or two sentences, and N is a whole number from 0 to 100."
 # Change the 1 in `OwnPrompt.version` whenever this wording changes.
 _REPLIES: dict[Mode, str] = {
-    "item": f"Reply with only {_VERDICT}. {_TERMS}",
-    "joint": f'Reply with only {{"scores": {{"1": {_VERDICT}, ...}}}}, with an entry for each '
+    "item": f"Reply with only {_JUDGEMENT}. {_TERMS}",
+    "joint": f'Reply with only {{"scores": {{"1": {_JUDGEMENT}, ...}}}}, with an entry for each '
     f"news item, numbered from 1 in the order above. {_TERMS}",
     "yes-no": "Answer Yes or No.",
 }
@@ -75,20 +75,20 @@ class OwnPrompt:
         return f"{text.rstrip()}\n{_REPLIES[self._mode]}"
 
     def schema(self, count: int) -> dict[str, Any]:
-        verdict = strict_object({"reason": {"type": "string"}, "score": prompts.SCORE})
-        return prompts.joint_schema(count, verdict) if self._mode == "joint" else verdict
+        judgement = strict_object({"reason": {"type": "string"}, "score": prompts.SCORE})
+        return prompts.joint_schema(count, judgement) if self._mode == "joint" else judgement
 
-    def read(self, text: str, count: int) -> list[Verdict]:
+    def read(self, text: str, count: int) -> list[Judgement]:
         """A score with no reason is kept, since asking again would only buy the same reply."""
         if self._mode == "joint":
-            return list(map(_verdict, prompts.joint_entries(text, count)))
+            return list(map(_judgement, prompts.joint_entries(text, count)))
         try:
-            return [_verdict(json_in_reply(text, "score"))]
+            return [_judgement(json_in_reply(text, "score"))]
         except Unreadable:
             return [(prompts.read_item(text)[0], None)]
 
 
-def _verdict(entry: Any) -> Verdict:
+def _judgement(entry: Any) -> Judgement:
     fields = entry if isinstance(entry, dict) else {"score": entry}
     reason = plain(fields["reason"]) if isinstance(fields.get("reason"), str) else ""
     return prompts.fraction(fields.get("score")), reason[:MAX_REASON] or None

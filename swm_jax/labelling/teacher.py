@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from swm_jax.labelling.own_prompt import Verdict
+from swm_jax.labelling.own_prompt import Judgement
 from swm_jax.method.types import Attribution, Transition
 from swm_jax.support.cache import Answer, AnswerCache
 from swm_jax.support.chat_pool import Report
@@ -34,7 +34,7 @@ class Teacher(Protocol):
     def answer(self, tasks: Iterable[LabelTask], cache: AnswerCache, report: Report) -> None:
         """Puts an answer in the cache for each task that has none there."""
 
-    def scores(self, answer: Answer) -> tuple[list[Verdict], dict[str, Any]]:
+    def scores(self, answer: Answer) -> tuple[list[Judgement], dict[str, Any]]:
         """Returns a cached answer's scores and reasons, and the settings to record beside them."""
 
 
@@ -64,8 +64,8 @@ def with_scores(
     entries = [_rescored(earlier.get(i), i, score, overwrite) for i, score in enumerate(given)]
     sources = _earlier_sources(transition, overwrite)
     for task, answer in answers:
-        verdicts, settings = teacher.scores(answer)
-        for i, (score, reason) in zip(task.items, verdicts, strict=True):
+        judgements, settings = teacher.scores(answer)
+        for i, (score, reason) in zip(task.items, judgements, strict=True):
             if given[i] is None:
                 said = {"score": score, "reason": reason} if reason else {"score": score}
                 entries[i] = entries[i].model_copy(update=said)

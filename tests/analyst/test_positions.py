@@ -46,7 +46,7 @@ def test_a_frame_a_workbook_and_dicts(read, tmp_path):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        ("", "p.csv: .*no header such as market,side,shares"),
+        ("", "p.csv: .*no header that names its columns"),
         ("market,shares\nAda,5\n", "There is no side"),
         ("market,side,shares\nAda,yes,5\nAda,maybe,5\n", "line 3, side: .*yes or no"),
         ("market,side,shares\nAda,yes,-5\n", "line 2, shares: .*the side no"),

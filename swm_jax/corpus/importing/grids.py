@@ -27,7 +27,7 @@ def read_grid(table: Sheet, head: Rows, rows: Rows, remedy: str) -> None:
     """`head` and `rows` both start at the top. `remedy` is for a row that is too long."""
     score, start, header = _find_header(head)
     if not header:
-        raise table.fault("The file is empty, or has no header such as date,price. Add one.")
+        raise table.fault("The file is empty, or has no header that names its columns. Add one.")
     # A headline or a question may begin like a note, but has a time or other text beside it.
     width, is_content = len(header), looks_like_time if score[1] else bool
 
