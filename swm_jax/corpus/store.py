@@ -226,8 +226,14 @@ class Corpus:
             )
         for t, end in sorted(market.ends) or [(int(time.time()), market.scheduled_end or 0)]:
             if end and replace(market, ends=self._ends(identity)).known_end(t) != end:
-                row = identity, t, end
-                self.db.execute("INSERT OR REPLACE INTO known_ends VALUES (?, ?, ?)", row)
+                self.add_ends(identity, [(t, end)])
+
+    def add_ends(self, market_id: str, ends: Iterable[tuple[int, int]], only: bool = False) -> None:
+        """Stores each time with the end that stood then. With `only`, they replace all others."""
+        if only:
+            self.db.execute("DELETE FROM known_ends WHERE market_id = ?", (market_id,))
+        rows = ((market_id, *seen) for seen in ends)
+        self.db.executemany("INSERT OR REPLACE INTO known_ends VALUES (?, ?, ?)", rows)
 
     def _ends(self, market_id: str) -> tuple[tuple[int, int], ...]:
         query = "SELECT known_at, scheduled_end FROM known_ends WHERE market_id = ?"

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, get_args
 
 import numpy as np
 import pandas as pd
@@ -13,8 +13,9 @@ from swm_jax.corpus.store import Corpus
 from swm_jax.evaluation.memory import memory_scores
 from swm_jax.evaluation.outcomes import outcomes_of, with_outcomes
 from swm_jax.evaluation.rows import Rows, bootstrap_of, events_of, key_of, scoring_frame
-from swm_jax.inference.predictions import POSTERIOR_METHOD, Prediction
+from swm_jax.inference.predictions import POSTERIOR_METHOD, Prediction, method_name
 from swm_jax.method.intervals import Bootstrap, as_json
+from swm_jax.method.mixture import Point
 from swm_jax.method.text_blind import blind_changes, blind_scores
 from swm_jax.support.errors import Location, SwmError
 from swm_jax.support.jsonl import read_jsonl
@@ -295,9 +296,12 @@ def _text_blind(rows: pd.DataFrame, transitions: pd.DataFrame) -> np.ndarray:
     """Fits the rule under a method's own weights, for each file of records and horizon. [2, rows]
 
     Without the posterior, only attributed transitions get the control, so it learns from those. A
-    method that weighs no news forecasts the whole move, which is a weight of 1.
+    method that weighs no news forecasts the whole move, which is a weight of 1. So does a
+    calibration, whose drift no weight scales.
     """
-    weight, attributed = 1 - rows["null_weight"], transitions["attributed"].astype(float)
+    is_calibrated = rows["method"].isin([method_name(x, True) for x in get_args(Point)])
+    weight = 1 - rows["null_weight"].mask(is_calibrated)
+    attributed = transitions["attributed"].astype(float)
     weight = weight.fillna(attributed.fillna(1)).where(
         rows["method"] == POSTERIOR_METHOD, weight.fillna(1) * attributed.fillna(0)
     )

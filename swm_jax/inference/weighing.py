@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from swm_jax.corpus.horizons import horizon_of
 from swm_jax.method.candidates import (
     Candidates,
     NewsPolicy,
@@ -29,7 +30,7 @@ from swm_jax.method.quantiles import through
 from swm_jax.method.types import Query, Transition
 from swm_jax.support.chunks import chunks
 from swm_jax.support.errors import SwmError
-from swm_jax.support.times import iso_time
+from swm_jax.support.times import DAY, iso_time
 
 _LEAST_WEIGHT = 1e-100  # Even an item with no weight can be supposed to be the cause.
 
@@ -96,8 +97,9 @@ def mix(
         ranges = zip(indices, ask_ranges(world_model, read), strict=False)
         rows = {i: through(*ends, clip_price(price + effect[i])) for i, ends in ranges}
         rows |= zip(indices, quantiles, strict=False)
+        days = horizon_of((query.t - query.state.last.t) / DAY)
         parts = (
-            Component(i, max(item.weight, _LEAST_WEIGHT) * chance, change, rows.get(i))
+            Component(i, max(item.weight, _LEAST_WEIGHT) * chance, change, rows.get(i), days)
             for i, item in enumerate(news)
             for chance, change in branches.get(i, [(1.0, 0.0)])
         )

@@ -257,7 +257,7 @@ class LabelJob:
 
 
 def _prompts_of(transition: Transition) -> set[str]:
-    """Returns the prompts that gave a record's scores. That of others' scores is "unknown"."""
+    """Returns the prompts that gave a record's scores, or "unknown" if it does not say."""
     if all(score is None for score in transition.item_scores):
         return set()
     sources = ({},) if transition.labelled_by is None else transition.labelled_by

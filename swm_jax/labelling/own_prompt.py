@@ -107,7 +107,8 @@ def _item(item: NewsItem, limit: int) -> dict[str, str]:
 def _invented() -> Transition:
     history = [{"t": 1e9 + i * DAY, "p": 0.4} for i in range(prompts.WINDOW)]
     market = dict.fromkeys(("market_id", "event_id", "question", "description"), "example")
-    item = dict.fromkeys(("title", "description", "source", "url"), "Text")
+    item = dict.fromkeys(("title", "description", "source"), "Text")
+    item["url"] = "https://example.com/news/story"
     move = {"history": history, "target": {"t": 1e9 + prompts.WINDOW * DAY, "p": 0.5}}
     return Transition.model_validate(
         market | move | {"categories": ["A"], "news": [item | {"published_at": "2001-09-24"}]}

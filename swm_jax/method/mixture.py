@@ -74,6 +74,14 @@ class Component(NamedTuple):
     weight: float
     effect: float  # The mean change in price.
     row: np.ndarray | None = None  # The price's quantiles, if a model gave its own. [L]
+    days: int = 1  # How many days' doubt that row holds.
+
+    def shifted(self, by: float) -> Self:
+        """Adds to the effect, and moves any row of its own along."""
+        row = self.row
+        if row is not None and abs(by) > 1e-9:
+            row = reshaped(row, clip_price(row @ CHANCES + by), 0)
+        return self._replace(effect=self.effect + by, row=row)
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,10 +149,14 @@ class Mixture:
         later = replace(self, usual=(usual + drift).clip(0, 1), drift=drift, days=self.days + 1)
         parts = [part._replace(weight=part.weight * stands) for part in self.parts if stands]
         earlier, quiet = np.append(self._prices(), self.quiet.mean), later.quiet.mean
+        weights, has_rows = self._weights(), any(part.row is not None for part in step.parts)
+        doubts = deviations(self.rows()) if has_rows else np.zeros(len(weights))
         for part, mean in zip(step.parts, step._prices(), strict=True):
-            row = None if self.parts else part.row
-            moved = zip(self._weights(), centred(earlier, self._weights(), mean), strict=True)
-            parts += [Component(None, part.weight * w, x - quiet, row) for w, x in moved if w > 0]
+            for w, x, doubt in zip(weights, centred(earlier, weights, mean), doubts, strict=True):
+                row = part.row
+                if row is not None:
+                    row = reshaped(row, clip_price(row @ CHANCES + x - mean), doubt)
+                parts += [Component(None, part.weight * w, x - quiet, row, later.days)] * int(w > 0)
         return replace(later, parts=_merged(parts, quiet) if parts[MOST_PARTS:] else tuple(parts))
 
     def at(self, point: Point) -> float:
@@ -200,15 +212,13 @@ class Mixture:
             self.usual, means, self.doubt * abs(shifts[moving, None]) ** 0.5 * NOISE
         )
         for i, part in enumerate(self.parts):
-            if part.row is not None:  # A model's own row knows only of the first day.
-                later = deviations(self.usual) * (self.days > 1)
+            if part.row is not None:  # The days that it does not cover add their usual moves.
+                later = deviations(self.usual) * max(1 - part.days / self.days, 0) ** 0.5
                 rows[i] = reshaped(part.row, part.row @ CHANCES, later).round(12)
         return rows
 
     def _moved(self, part: Component, before: float, after: float) -> Component:
-        if part.row is not None and abs(after - before) > 1e-9:
-            part = part._replace(row=reshaped(part.row, after, 0))
-        return part._replace(effect=float(after) - self.quiet.mean)
+        return part.shifted(after - before)._replace(effect=float(after) - self.quiet.mean)
 
     def _weights(self) -> np.ndarray:
         """Returns each part's weight, and last that of no news. [P + 1]"""
@@ -234,11 +244,19 @@ class Mixture:
 
 
 def _merged(parts: Sequence[Component], quiet: float) -> tuple[Component, ...]:
-    """Joins the parts whose prices are close in log-odds, which keeps the mean."""
+    """Joins the parts whose prices are close in log-odds, which keeps the mean.
+
+    Each group keeps the shape of its heaviest part.
+    """
     weights, effects = np.array([(part.weight, part.effect) for part in parts]).T
     bins = np.unique((4 * stretched((quiet + effects).clip(0, 1))).round(), return_inverse=True)[1]
+    heaviest = {bins[i]: parts[i] for i in np.argsort(weights)}
     sums = zip(np.bincount(bins, weights), np.bincount(bins, weights * effects), strict=True)
-    return tuple(Component(None, weight, change / weight) for weight, change in sums if weight)
+    return tuple(
+        heaviest[i].shifted(change / weight - heaviest[i].effect)._replace(item=None, weight=weight)
+        for i, (weight, change) in enumerate(sums)
+        if weight
+    )
 
 
 def _quantiles(prices: np.ndarray, chances: np.ndarray, levels: Sequence[float]) -> list[float]:

@@ -9,7 +9,7 @@ says that the model gave no readable answer to that query.
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -170,7 +170,7 @@ def ask_effects(world_model: WorldModel, queries: Sequence[Query]) -> list[Effec
         else:
             effects, rows = tuple(world_model.effects(asked)), (None,) * len(asked)
         found = [
-            Effects(np.ones((len(each), 1)), each[:, None], _rows(world_model, own, len(each)))
+            Effects(np.ones((len(each), 1)), each[:, None], _rows(world_model, own, each))
             for each, own in zip(_checked(world_model, asked, effects, 0), rows, strict=True)
         ]
     answers, none = iter(found), np.zeros((0, 1))
@@ -205,11 +205,11 @@ def ask_ranges(world_model: WorldModel, query: Query) -> Sequence[tuple[float, f
     return ends.clip(0, 1).tolist()
 
 
-def _rows(world_model: WorldModel, prices: np.ndarray | None, items: int) -> list[np.ndarray]:
+def _rows(world_model: WorldModel, prices: Any, effects: np.ndarray) -> list[np.ndarray]:
     """Quantiles that were learned apart can cross, so they are sorted."""
-    if prices is None:
+    if prices is None or np.isnan(effects).any():
         return []
-    if np.shape(prices) != (items, len(LEVELS)) or np.isnan(prices).any():
+    if np.shape(prices) != (len(effects), len(LEVELS)) or np.isnan(prices).any():
         raise SwmError(f"{about(world_model).name} must give each news item a price at each level.")
     return list(np.sort(np.asarray(prices, float)).clip(0, 1))
 

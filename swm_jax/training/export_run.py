@@ -112,9 +112,9 @@ def export_step(
         valid_loss = checkpoints.valid_loss(step)
     facts = {"step": step, "valid_loss": valid_loss, "scores": scores, "run": run.identity}
     facts["settings"] = _shareable(run.settings)
-    # Each seed has its own best step, but any other step, or an unfinished run, is not its peer.
+    # Each seed's best step is pooled with the others'. Any other step is pooled only by number.
     named = None if step == best_step(run, checkpoints) else step
-    facts["recipe"] = run.recipe(named, checkpoints.latest, dtype)
+    facts["recipe"] = run.recipe(backbone, named, checkpoints.latest, dtype)
     beaten_by = "step 0" if is_worse_than_start(checkpoints, step) else better_baseline(scores)
     card = run.card.model_copy(update=facts | {"unlearned": bool(beaten_by)})
     export(merge_weights(graph, weights), card, backbone, out, dtype, code.values(), to_share)

@@ -14,8 +14,6 @@ from swm_jax.models.qwen import hosts
 from swm_jax.models.qwen.batches import training_batches, work_of
 from swm_jax.models.qwen.export import check_dtype, check_replaceable
 from swm_jax.models.qwen.folder import ModelFolder
-from swm_jax.models.qwen.network import count_outputs
-from swm_jax.models.qwen.own_head import TRIAL_SIZE, named_head
 from swm_jax.models.qwen.prompts import check_template
 from swm_jax.models.qwen.sharding import make_mesh
 from swm_jax.models.qwen.tokens import load_tokenizer
@@ -38,7 +36,7 @@ from swm_jax.training.export_run import best_step, export_step, is_worse_than_st
 from swm_jax.training.fit import preflight
 from swm_jax.training.inheritance import with_inherited
 from swm_jax.training.metrics_log import MetricsLog
-from swm_jax.training.objectives import Course, make_course, make_objective
+from swm_jax.training.objectives import Course, check_own_files, make_course
 from swm_jax.training.reader_start import ReaderLearner
 from swm_jax.training.row_lengths import with_few_lengths
 from swm_jax.training.run_file import RunFile
@@ -90,7 +88,7 @@ def timed_training(
         with hosts.together():
             preflight.check_accelerator(config, mesh)
             _check_workdir(workdir, config)
-            _check_own_files(config)
+            check_own_files(config)
             stopped = _stopped_run(workdir)
             keeps_leaks = bool(stopped and stopped.keeps_leaks)
             splits = read_splits(config.data, keeps_leaks, resumes=bool(stopped))
@@ -150,12 +148,6 @@ def _check_workdir(workdir: Path, config: TrainConfig) -> None:
         check_unused(workdir, [metrics_log.NAME, FOLDER], "swm train")
         if config.own_files:
             check_unused(workdir, [run_file.CODE], "swm train")
-
-
-def _check_own_files(config: TrainConfig) -> None:
-    """Tries the user's head and loss, so that a fault in them is found before any download."""
-    file = config.own_files.get("head")
-    make_objective(config, count_outputs(named_head(file), TRIAL_SIZE) if file else None)
 
 
 def _stopped_run(workdir: Path) -> RunFile | None:

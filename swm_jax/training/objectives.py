@@ -28,9 +28,14 @@ from swm_jax.method.candidates import (
 from swm_jax.method.losses import attributor_loss, world_model_loss
 from swm_jax.method.posterior import credible_posterior, posterior
 from swm_jax.method.types import Transition
+from swm_jax.models.backbones import RELEASE_DATES
 from swm_jax.models.qwen.batches import Example, Labels, Pool, stack_labels
+from swm_jax.models.qwen.folder import CODE_FILES
+from swm_jax.models.qwen.network import count_outputs
+from swm_jax.models.qwen.own_head import TRIAL_SIZE, named_head
 from swm_jax.models.qwen.tokens import PromptEncoder
 from swm_jax.support.errors import SwmError, located
+from swm_jax.support.files import as_path
 from swm_jax.support.progress import progress
 from swm_jax.support.user_code import running
 from swm_jax.training.config import TrainConfig
@@ -130,6 +135,19 @@ def make_objective(config: TrainConfig, head_outputs: int | None = None) -> Obje
     return objective
 
 
+def check_own_files(config: TrainConfig) -> None:
+    """Tries the user's head and loss, so that a fault in them is found before any download."""
+    count: int | None = 1
+    folder = as_path(config.backbone)
+    if file := config.own_files.get("head"):
+        count = count_outputs(named_head(file), TRIAL_SIZE)
+    elif config.backbone not in RELEASE_DATES and (
+        not folder.is_dir() or (folder / CODE_FILES["head"]).exists()
+    ):
+        count = None  # A finished model may bring a head of its own, which is checked as it loads.
+    make_objective(config, count)
+
+
 def _with_own_loss(objective: Objective, path: Path, head_outputs: int | None) -> Objective:
     """Replaces the loss with the user's function of the same name, after trying it on shapes."""
     name, usual = objective.function.__name__, inspect.signature(objective.function).parameters
@@ -137,7 +155,7 @@ def _with_own_loss(objective: Objective, path: Path, head_outputs: int | None) -
         f"The file must define {name}({', '.join(usual)}), which uses jax.numpy to return one "
         "loss for each transition. After those, it may take price and outputs."
     )
-    with running(path, remedy) as own:
+    with running(path, remedy, name) as own:
         later = list(inspect.signature(own[name]).parameters)[len(usual) :]
         objective = replace(objective, function=own[name], extras=EXTRAS.intersection(later))
         if "outputs" not in objective.extras or (head_outputs or 1) > 1:

@@ -69,13 +69,14 @@ class RunFile(BaseModel):
         code = [file.sha256 for file in self.card.code.values()]
         return cache_key(self.settings, self.card.data_sha256, *code).hex()[:16]
 
-    def recipe(self, *export: Any) -> str:
+    def recipe(self, backbone: ModelFolder, *export: Any) -> str:
         """A hash of all that decides the weights of an export, apart from the seed."""
-        settings = self.settings | {"seed": None, "backbone": [self.backbone, self.fingerprint]}
+        settings = self.settings | {"seed": None, "backbone": backbone.identity().hex()}
         # A resumed run may change these, but they decide which steps can be the best.
         validated = self.config.checkpoint_every or self.config.validate_every
         code = [file.sha256 for file in self.card.code.values()]
-        return cache_key(settings, validated, self.card.data_sha256, code, export).hex()[:16]
+        data = self.card.data_sha256, self.keeps_leaks
+        return cache_key(settings, validated, data, code, export).hex()[:16]
 
     @property
     def settings(self) -> dict[str, Any]:

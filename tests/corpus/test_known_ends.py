@@ -83,3 +83,17 @@ def test_an_upgraded_corpus_knows_an_end_only_once_it_is_seen_again(corpus, tmp_
     add(corpus, monkeypatch, T0 + 25 * DAY, FIRST)
     days = built(corpus, tmp_path / "out")
     assert (days[24], days[25]) == (None, FIRST)
+
+
+def test_tables_add_up_in_any_order_and_can_be_corrected(corpus, tmp_path, monkeypatch):
+    def stood(end, *days, **options):
+        facts = {"market_id": "m", "scheduled_end": iso_time(end)}
+        facts["end_known_at"] = [iso_time(T0 + i * DAY - 1) for i in days]
+        import_files(pd.DataFrame(facts), corpus, **options)
+        found = built(corpus, tmp_path / "out")
+        return [found[i] for i in (17, 22, 27)]
+
+    add(corpus, monkeypatch, T0, None)
+    assert stood(FIRST, 16, 25) == [FIRST] * 3
+    assert stood(SECOND, 20) == [FIRST, SECOND, FIRST]
+    assert stood(FIRST, 25, replace=True) == [None, None, FIRST]

@@ -139,6 +139,14 @@ def test_a_breakdowns_control_is_in_the_same_columns(swm, tmp_path):
     assert [cell.split()[0] for cell in cells] == expected
 
 
+def test_a_calibrations_drift_is_not_taken_for_reading(tmp_path):
+    price, weight, *_ = world()
+    drift = (0.04 - 0.065 * (price - 0.5)) / np.where(weight, weight, 1)
+    rows = write(tmp_path / "p", drift, "swm-calibrated-mean", null_weight=1.0)
+    scores = evaluate(rows)["attributed"]
+    assert scores["intervals"]["mase"][1] < 1 and not scores["text_blind"]["clear_gain"]
+
+
 def test_beating_a_poor_control_is_no_gain(tmp_path):
     moves = [0.4 if i % 6 == 0 else 0.001 for i in range(120)]
     rows = [

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from swm_jax import State
 from swm_jax.inference.fits import Fits
 from swm_jax.method.mixture import QUANTILES, Component, Mixture
-from swm_jax.method.quantiles import CHANCES, LEVELS, through
+from swm_jax.method.quantiles import CHANCES, LEVELS, NOISE, through
+from swm_jax.models.calibration.correction import Correction
 
 PRICE = st.integers(0, 1000).map(lambda x: x / 1000)
 SHARE = st.floats(1e-6, 1)
@@ -93,6 +94,33 @@ def test_a_models_own_range_widens_on_later_days():
     mixture = even(0.4, (0.5, 0.1, through(0.45, 0.55, 0.5)), width=0.4)
     lower, upper = replace(mixture, days=7).range(0)
     assert (lower, upper) == pytest.approx((0.33, 0.66), abs=0.02)
+
+
+def test_a_models_own_range_is_not_widened_for_the_days_that_it_covers():
+    mixture = even(0.4, (0.5, 0.1, through(0.45, 0.55, 0.5), 7), width=0.4)
+    assert replace(mixture, days=7).range(0) == pytest.approx((0.45, 0.55), abs=1e-9)
+
+
+@pytest.mark.parametrize("days", [2, 9])  # After 9 days the parts have been merged.
+def test_a_models_own_ranges_add_up_over_days_of_news(days):
+    def day(price):
+        return even(price, (1 - 1e-9, 0, through(price - 0.004, price + 0.004, price)), width=0.4)
+
+    path = day(0.5)
+    for _ in range(days - 1):
+        path = path.then(day(path.mean), path.usual)
+    half = 0.004 * days**0.5
+    assert path.quantiles([0.1, 0.9]) == pytest.approx([0.5 - half, 0.5 + half], abs=1e-4)
+
+
+def test_a_tiny_nudge_hardly_moves_a_range_that_is_cut_off_at_0():
+    mixture = even(0.02, (0.5, -0.01, (0.01 + 0.03 * NOISE).clip(0, 1)))
+    assert mixture.caused(0.5, 0.010001).range() == pytest.approx(mixture.range(), abs=1e-4)
+
+
+def test_a_shrunk_effect_takes_its_own_range_along():
+    mixture = even(0.4, (0.5, 0.1, through(0.49, 0.51, 0.5)), width=0.4)
+    assert Correction(shrink=0.5).shrunk(mixture).range(0) == pytest.approx((0.44, 0.46), abs=1e-3)
 
 
 @given(mixtures(), SHARE, PRICE)

@@ -140,8 +140,13 @@ def test_a_run_refuses_changed_code_and_exports_from_its_own_copy(
     ("key", "code", "message"),
     [
         ("loss__file", "x = 1", r"must define world_model_loss\(effects, posterior, delta\)"),
-        ("loss__file", LOSS.replace("-1", "None"), r"losses of shape \(\)"),
+        ("loss__file", LOSS.replace("-1", "None"), r"line 4: .*losses of shape \(\)"),
         ("loss__file", LOSS.replace("jnp.abs", "jnp.absent"), "line 5: AttributeError"),
+        (
+            "network__head",
+            HEAD + "    quantiles = lambda o, p, x: o + x + float('nan')",
+            "line 4: .*not numbers",
+        ),
         ("network__head", "x = 1", "must define `class Head"),
         ("loss__file", LOSS.replace("delta)", "delta, prize)"), "'prize'.*may take price and"),
         ("network__head", HEAD.replace("(states)", "(states)[..., 0]"), r"outputs of \(2, 3\)"),
@@ -205,6 +210,7 @@ def test_several_outputs_need_both_their_head_and_their_loss(backbone, data, tmp
     config = tiny_config("wm_small", backbone, data, **{key: SCALED[key]})
     with pytest.raises(SwmError, match=r"loss\.file: A head with several outputs"):
         train(config, tmp_path / "run")
+    assert not (tmp_path / "run/run.json").exists()
 
 
 def test_a_heads_own_distribution_gives_the_ranges(backbone, data, tmp_path):

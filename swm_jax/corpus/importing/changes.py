@@ -35,6 +35,8 @@ def store_market(corpus: Corpus, market: Market, table: Sheet, replace: bool) ->
             )
         table.replaced[f"{what}s"] += 1
     corpus.add_market(market)
+    if market.ends:  # Even a repeat is kept, since a later file may give another end in between.
+        corpus.add_ends(market.market_id, market.ends, only=replace)
 
 
 def store_prices(corpus: Corpus, series: Series, table: Sheet, replace: bool) -> int:

@@ -164,7 +164,7 @@ def _store(corpus: Corpus, listing: Listing, seen_at: int) -> None:
     if market.payout is not None and not market.settled_at:
         # The exchange gives no time, so the payout is known from when we first saw it.
         market = replace(market, settled_at=stored.settled_at or seen_at)
-    if market.scheduled_end:  # It is known at the same second as the quote.
+    if market.scheduled_end:  # A state that ends at this collection's quote may show it.
         market = replace(market, ends=((seen_at, market.scheduled_end),))
     corpus.add_market(market)
     if listing.quote is not None:

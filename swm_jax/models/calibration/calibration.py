@@ -202,8 +202,9 @@ def _medians(case: Case, centre: float, kept: float, band: Band) -> tuple[float,
 
 
 def _banded(mixture: Mixture, row: np.ndarray, drift: float) -> Mixture:
-    """The band's errors already hold all doubt about the effects."""
-    return replace(mixture, usual=row, drift=drift, doubt=0)
+    """The band's errors already hold all doubt about the effects, a model's own included."""
+    parts = tuple(part._replace(row=None) for part in mixture.parts)
+    return replace(mixture, parts=parts, usual=row, drift=drift, doubt=0)
 
 
 def _gain(cases: Cases, point: Point, *changes: np.ndarray) -> Gain:

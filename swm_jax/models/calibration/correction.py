@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
-from swm_jax.method.mixture import Component, Mixture, Point
+from swm_jax.method.mixture import Mixture, Point
 from swm_jax.models.calibration.cases import MIN_GROUPS, Cases, Signals
 
 FOLDS = 5
@@ -37,7 +37,7 @@ class Correction(BaseModel):
 
     def shrunk(self, mixture: Mixture) -> Mixture:
         kept = self.kept(1 - mixture.weight)
-        parts = (Component(x.item, x.weight, kept * x.effect) for x in mixture.parts)
+        parts = (x.shifted(kept * x.effect - x.effect) for x in mixture.parts)
         return replace(mixture, parts=tuple(parts))
 
 

@@ -59,7 +59,7 @@ def stored_head(path: Path, digest: str) -> type[nnx.Module]:
 
 @functools.cache  # JAX would compile again for each new copy of the class.
 def _head_class(path: Path, digest: str) -> type[nnx.Module]:
-    with running(path, _REMEDY) as own:
+    with running(path, _REMEDY, "Head") as own:
         head: Any = nnx.eval_shape(lambda: own["Head"](TRIAL_SIZE, nnx.Rngs(0)))
         graph, weights, others = nnx.split(head, nnx.Param, ...)  # type: ignore[misc]
         if jax.tree.leaves(others) or not jax.tree.leaves(weights):
@@ -72,4 +72,6 @@ def _head_class(path: Path, digest: str) -> type[nnx.Module]:
             prices = quantiles(np.zeros(outputs.shape[1:]), np.full(3, 0.5), LEVELS)
             if np.shape(prices) != (3, len(LEVELS)):
                 raise ValueError(f"3 items and {len(LEVELS)} levels gave {np.shape(prices)} prices")
+            if np.isnan(prices).any():
+                raise ValueError("Outputs of 0 gave quantiles that are not numbers")
         return own["Head"]

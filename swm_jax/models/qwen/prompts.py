@@ -7,6 +7,7 @@ import functools
 import math
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
@@ -16,7 +17,7 @@ from pydantic import BaseModel, ConfigDict, PositiveInt, field_validator
 from swm_jax.method.types import NewsItem, Plain, Query, State, Transition
 from swm_jax.support.templates import Template, Variables, template_text
 from swm_jax.support.text import plain
-from swm_jax.support.times import DAY, HOUR, iso_time
+from swm_jax.support.times import HOUR
 
 Kind = Literal["world_model", "attributor"]
 
@@ -127,17 +128,10 @@ def _label(text: str | None) -> str:
 
 
 def read_template(path: Path) -> str:
-    """Tries the template on invented markets too, so that a fault shows before any download."""
     template = template_text(path)
     _FILES[template] = path
     _compiled.cache_clear()
     check_fields(template)
-    # Only the user's records can say what kind of values they have under `known`.
-    if not _compiled(template).line_of("record.known"):
-        trial = PromptFormat(template=template, window=100)
-        for end in (2e9, None):
-            state = State.daily("Q?", [0.4, 0.5] * 50, categories=("A",), known_end=end)
-            _try(trial, "world_model", Query(state, (), state.last.t + DAY))
     return template
 
 
@@ -164,16 +158,14 @@ def check_template(prompt: PromptFormat, kind: Kind, transitions: Iterable[Trans
             "each end stood, import that as the column end_known_at, and build again.",
             line,
         )
-    for query in queries:
-        _try(prompt, kind, query)
-
-
-def _try(prompt: PromptFormat, kind: Kind, query: Query) -> None:
-    texts = dict.fromkeys(("title", "description", "source", "url"), "Text")
-    item = NewsItem(published_at=iso_time(query.state.last.t), **texts)
-    prompt.text(kind, query, "Rules", shown_item(item, query.t, MAX_LABEL))
-    if kind == "attributor":
-        prompt.text(kind, query, "Rules", None)
+    # A typed what-if has no end, even if every record has one.
+    typed = [replace(x, state=x.state.model_copy(update={"known_end": None})) for x in queries[:1]]
+    for query in queries + typed:
+        rules, items = plain(query.state.rules), [x for x in query.news if x.published]
+        if items:
+            prompt.text(kind, query, rules, shown_item(items[0], query.t, MAX_LABEL))
+        if kind == "attributor":
+            prompt.text(kind, query, rules, None)
 
 
 @functools.cache

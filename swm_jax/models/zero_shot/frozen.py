@@ -31,7 +31,7 @@ class FrozenHead(nnx.Module):
     WHOLE = False  # Whether it needs the whole backbone, in fp32.
 
     def __call__(self, states: jax.Array) -> jax.Array:
-        """A whole network has no facts to give, so it can only be timed."""
+        """Only the doctor calls this, to time the backbone. Answers come from `outputs`."""
         return states[..., :1]
 
     def outputs(self, states: jax.Array, facts: jax.Array) -> jax.Array:

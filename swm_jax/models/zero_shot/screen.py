@@ -76,7 +76,7 @@ def features(query: Query, embed: Embed) -> np.ndarray:
 
 
 def second_look(screened: Any, chances: Any) -> Any:
-    """Returns a column for each name in SECOND_LOOK, for items that were read. It takes JAX's."""
+    """Returns a column for each name in SECOND_LOOK. It also takes JAX's arrays."""
     xp = chances.__array_namespace__()
     moves = 1.01 - chances[..., Verdict.NOTHING]  # The reader can be wrong, however sure it is.
     return xp.stack([xp.ones_like(screened), screened, xp.log(moves)], axis=-1)

@@ -37,7 +37,7 @@ from swm_jax.training.doctor.results import (
 from swm_jax.training.fit import preflight
 from swm_jax.training.fit.needs import Needs
 from swm_jax.training.inheritance import with_inherited
-from swm_jax.training.objectives import make_objective
+from swm_jax.training.objectives import check_own_files
 from swm_jax.training.step import Learner, is_known, make_blueprint
 
 log = logging.getLogger(__name__)
@@ -104,7 +104,7 @@ def doctor(
         config, overrides = "wm_small", QUICK | overrides
     config = config or "wm_8b"
     settings = load_config(config, overrides)
-    make_objective(settings)  # A fault in the user's own loss is no fault of the machine.
+    check_own_files(settings)  # A fault in the user's own loss or head is no fault of the machine.
     name = "" if isinstance(config, TrainConfig) else Path(config).stem
     mesh = make_mesh(settings.replicas) if works else None
 

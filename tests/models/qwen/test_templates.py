@@ -174,9 +174,6 @@ def test_training_and_forecasts_show_the_known_end_and_not_the_latest(model, ren
         ("{{ scheduled_end }}", "can use only .*known_end"),
         ("{% if false %}{{ news.sorce }}{% endif %}", "no news.sorce"),
         ("{% for x in history if false %}{{ x.price }}{% endfor %}", "no history.price"),
-        ("{{ history[0].price }}", "no field price"),
-        ("{{ due.dat() }}", "dat"),
-        ("{{ known_end.date() }}", "with no known_end"),
     ],
 )
 def test_a_fault_in_a_file_names_its_line_as_it_is_read(tmp_path, line, words):
@@ -192,6 +189,9 @@ def test_a_fault_in_a_file_names_its_line_as_it_is_read(tmp_path, line, words):
         ("{{ record.known.volume }}", {}, "no training record has the key known"),
         ("{{ record.known.volum }}", FIELDS, "no field volum, only volume"),
         ("{{ news.title }}", {}, "no news"),
+        ("{{ history[0].price }}", {}, "no field price"),
+        ("{{ due.dat() }}", {}, "dat"),
+        ("{{ known_end.date() }}", {"known_end": T0}, "with no known_end"),
     ],
 )
 def test_a_fault_that_only_the_records_show_names_its_line_too(tmp_path, line, fields, words):
@@ -199,5 +199,15 @@ def test_a_fault_that_only_the_records_show_names_its_line_too(tmp_path, line, f
     prompt = PromptFormat(template=read_template(tmp_path / "t.jinja"))
     with pytest.raises(SwmError, match=f"t.jinja, line 2: .*{words}"):
         check_template(prompt, "attributor", [transition(**fields)])
-    good = transition(known_end=T0, known={"volume": 1, "volum": 2})
-    check_template(prompt, "world_model", [transition(), good])
+
+
+def test_a_template_is_tried_only_on_the_users_own_values(tmp_path):
+    text = "{{ news.url.split('/')[2] if news.url }} {{ known_end }} {{ record.known.volume }}"
+    (tmp_path / "t.jinja").write_text(text)
+    prompt = PromptFormat(template=read_template(tmp_path / "t.jinja"))
+    good = {"known_end": T0, "known": {"volume": 1}}
+    good["attributions"] = None
+    with_url = [transition(**good, news=[item("A") | {"url": x}]) for x in ("https://a.b/c", "c")]
+    check_template(prompt, "world_model", [transition(), with_url[0]])
+    with pytest.raises(SwmError, match="no element 2"):
+        check_template(prompt, "world_model", with_url)
