@@ -55,10 +55,11 @@ def score_attributors(models: dict[str, Path], test: Path) -> None:
     """
     days = labelled_days([test])
     queries, truth = [day.query for day in days], [posterior(day.scores.tolist()) for day in days]
-    weights = {
-        name: SocialWorldModel.load(NoReader(), model).attributor.weights(queries)
-        for name, model in models.items()
-    }
+    weights = {}
+    for name, model in models.items():
+        attributor = SocialWorldModel.load(NoReader(), model).attributor
+        assert attributor
+        weights[name] = attributor.weights(queries)
 
     def kl(each: Sequence[np.ndarray]) -> np.ndarray:
         return np.array([*map(kl_divergence, truth, each)])

@@ -15,6 +15,7 @@ def run(request, swm, tmp_path, monkeypatch):
     with tarfile.open(request.param) as archive:
         archive.extractall(tmp_path, filter="data")
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("SWM_READER", "exact")  # int8 rounds differently on each processor.
     return lambda command: swm(*command.split())
 
 
@@ -28,10 +29,11 @@ def assert_gives(run, model, step):
     assert new == pytest.approx(old, rel=1e-3, abs=1e-6)
 
 
-def test_a_finished_model(run):
+def test_a_finished_model(run, request):
     assert_gives(run, "model", 4)
     about = SocialWorldModel.load("model").world_model.about
-    assert (about.max_items, about.min_odds, about.two_sizes) == (3, 1 / 6, False)
+    own = (1 / 6, False) if "first-head" in request.node.name else (1 / 30, True)
+    assert (about.max_items, about.min_odds, about.two_sizes) == (3, *own)
 
 
 def test_a_stopped_run_exports_and_continues_with_its_own_backbone_and_prompt(run):

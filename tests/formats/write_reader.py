@@ -1,6 +1,6 @@
 """Packs a finished and a stopped run of `wm_reader`, from invented data and tiny random weights.
 
-python -m tests.formats.write_reader tests/formats/readers/NAME.tar.gz
+SWM_READER=exact python -m tests.formats.write_reader tests/formats/readers/NAME.tar.gz
 
 Add an archive whenever the reader's head changes. Never rewrite an old one.
 """
