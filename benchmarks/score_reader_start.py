@@ -21,7 +21,7 @@ from swm_jax.inference.forecast_file import predict
 from swm_jax.inference.predictions import POSTERIOR_METHOD
 from swm_jax.inference.predictor import NoReader
 from swm_jax.interfaces.cli.runner import run
-from swm_jax.interfaces.cli.score_tables import print_scores
+from swm_jax.interfaces.cli.score_tables import print_intervals, print_scores
 from swm_jax.method.intervals import Bootstrap
 from swm_jax.method.metrics import kl_divergence, recall_at
 from swm_jax.method.posterior import posterior
@@ -45,7 +45,8 @@ def score(workdir: Path, test: Path) -> None:
         for name, some in ((prefix, days), (f"{prefix}-shuffled", shuffled_with_scores(days))):
             rows = [row.model_dump_json() for *_, row in predict(swm, some, origin, NewsPolicy())]
             (out / f"{name}.jsonl").write_text("\n".join(rows) + "\n", encoding="utf-8")
-            print_scores(evaluate(out / f"{name}.jsonl", against=out / "step-0.jsonl"))
+            print_scores(evaluate(out / f"{name}.jsonl"))
+    print_intervals(evaluate(out / "trained.jsonl", against=out / "step-0.jsonl"))
 
 
 def score_attributors(models: dict[str, Path], test: Path) -> None:
