@@ -3,15 +3,16 @@
 cuDNN serves GPUs and splash serves TPUs. The third kernel is written in plain XLA, so it runs
 anywhere, and it is used whenever a device's own kernel fails a short trial.
 
-Axes: R rows, T tokens, M readouts, N blocks, B tokens in a block, S keys, G key/value heads, Q
-query heads in a group, H head size.
+Axes: R rows, T tokens, M readouts, B queries, S keys, G key/value heads, Q query heads in a group,
+H head size.
 """
 
 import functools
 import logging
 import os
-from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple, get_args
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import Any, Literal, get_args
 
 import jax
 import jax.numpy as jnp
@@ -37,7 +38,7 @@ NATIVE: dict[str, Kernel] = {"gpu": "cudnn", "tpu": "splash"}
 TOLERANCES = {"bfloat16": 0.05, "float32": 1e-4}
 TRIAL_LENGTHS = (512, 4096)  # These stand in for a caller's row lengths, if it gives none.
 BLOCK = 128  # The kernels work on blocks of this many tokens.
-# The XLA kernel compiles one branch for each of these numbers of keys. A block that needs more than
+# The XLA kernel compiles one loop for each of these numbers of keys. A block that needs more than
 # the last attends over the whole row.
 KEY_COUNTS = (256, 384, 512, 768, 1152)
 _SPLASH_AXES = ("q", "kv", "q_dkv", "kv_dkv", "q_dq", "kv_dq")
@@ -51,16 +52,14 @@ def trie_attention(
     q is [R, T, G, Q, H], k and v are [R, T, G, H], and end is [R, T]. The result is like q.
     """
 
-    def attend(row: tuple[jax.Array, ...]) -> jax.Array:
+    def attend(*row: jax.Array) -> jax.Array:
         # The row is padded to whole blocks, which every kernel accepts. A padding token attends
         # only to itself.
         length, extra = len(row[0]), -len(row[0]) % BLOCK
         q, k, v, end = (jnp.pad(x, [(0, extra), *[(0, 0)] * (x.ndim - 1)]) for x in row)
         return _KERNELS[kernel](q, k, v, jnp.maximum(end, jnp.arange(len(end)) + 1))[:length]
 
-    # This loops over the rows, because under `vmap` a kernel could not skip the blocks that only
-    # some rows need.
-    return on_own_rows(lambda *rows: jax.lax.map(attend, rows))(q, k, v, end)
+    return _row_by_row(attend, q, k, v, end)
 
 
 def readout_attention(
@@ -70,8 +69,16 @@ def readout_attention(
 
     readout is [R, M], and q is [R, M, G, Q, H].
     """
-    visible = on_own_rows(jax.vmap(_mask))(readout, end)
-    return on_own_rows(jax.vmap(dense_attention))(q, k, v, visible)
+
+    def attend(q: jax.Array, k: jax.Array, v: jax.Array, *places: jax.Array) -> jax.Array:
+        return dense_attention(q, k, v, _mask(*places))
+
+    return _row_by_row(attend, q, k, v, readout, end)
+
+
+def _row_by_row(function: Callable[..., jax.Array], *arrays: jax.Array) -> jax.Array:
+    """Loops over each device's rows. Under `vmap`, a kernel could not skip one row's blocks."""
+    return on_own_rows(lambda *own: jax.lax.map(lambda row: function(*row), own))(*arrays)
 
 
 def _mask(queries: jax.Array, end: jax.Array) -> jax.Array:
@@ -108,105 +115,122 @@ def _splash(q: jax.Array, k: jax.Array, v: jax.Array, end: jax.Array) -> jax.Arr
     return mixed.swapaxes(0, 1).reshape(q.shape)
 
 
-class Block(NamedTuple):
-    """A block of queries, with the keys that they attend to."""
-
-    queries: jax.Array  # The queries' indices in the row. [B]
-    keys: jax.Array  # The row's indices, with those that these queries see first. [T]
-    size: jax.Array  # The index of the smallest key count that holds the keys they see.
-
-
-def sparse_attention(q: jax.Array, k: jax.Array, v: jax.Array, end: jax.Array) -> jax.Array:
-    """Attends over one row in plain XLA, at a cost set by the prompts' length, not the row's.
-
-    A block of queries can see only its own tokens and the ancestors of its first token. So each
-    block gathers those keys, into the smallest of a few fixed sizes that holds them. The backward
-    pass recomputes a block's attention weights instead of storing them.
-
-    q is [T, G, Q, H], k and v are [T, G, H], and end is [T]. T is a multiple of BLOCK.
-    """
-    index = jnp.arange(len(end))
-    queries = index.reshape(-1, BLOCK)
-    seen = (index <= queries[:, -1:]) & (queries[:, :1] < end)
-    # The keys that a block sees are placed from the front, and the others from the back. Sorting
-    # would do the same, but is far slower.
-    rank = jnp.cumsum(seen, axis=1)
-    place = jnp.where(seen, rank - 1, len(end) - 1 - (index - rank))
-    keys = jax.vmap(lambda place: jnp.zeros_like(index).at[place].set(index))(place)
-    size = jnp.sum(rank[:, -1:] > jnp.array(_key_counts(len(end))), axis=1)
-    blocks = Block(queries, keys, size)
-    return _attend_blocks(q.reshape(-1, BLOCK, *q.shape[1:]), k, v, end, blocks).reshape(q.shape)
-
-
-def dense_attention(q: jax.Array, k: jax.Array, v: jax.Array, visible: jax.Array) -> jax.Array:
-    """Attends over all the keys that `visible` allows, without skipping any work.
-
-    q is [B, G, Q, H], k and v are [S, G, H], and visible is [B, S]. The result has q's shape.
-    """
-    count, groups, heads, head_dim = q.shape
-    # Three choices make this form by far the fastest on a CPU. A group's heads are treated as extra
-    # queries, the mask is added instead of selected, and the softmax divides only after the values
-    # have been mixed.
-    q = q.transpose(1, 2, 0, 3).reshape(groups, heads * count, head_dim)
-    k, v = k.swapaxes(0, 1), v.swapaxes(0, 1)
-    logits = einsum("GBH,GSH->GBS", q, k, preferred_element_type=jnp.float32)
-    logits = logits * head_dim**-0.5 + jnp.tile(jnp.where(visible, 0, -1e30), (heads, 1))
-    weights = jnp.exp(logits - jax.lax.stop_gradient(logits.max(axis=-1, keepdims=True)))
-    mixed = einsum("GBS,GSH->GBH", weights.astype(v.dtype), v)
-    mixed = (mixed / weights.sum(axis=-1, keepdims=True)).astype(q.dtype)
-    return mixed.reshape(groups, heads, count, head_dim).transpose(2, 0, 1, 3)
-
-
 def trie_mask(queries: Any, keys: Any, end: Any) -> jax.Array:
     """Token i sees token j when j <= i < end[j]. `end` is that of each key. [queries, keys]"""
     return (keys <= queries[:, None]) & (queries[:, None] < end)
 
 
-def _key_counts(length: int) -> list[int]:
-    return [*(count for count in KEY_COUNTS if count < length), length]
+@jax.custom_vjp
+def sparse_attention(q: jax.Array, k: jax.Array, v: jax.Array, end: jax.Array) -> jax.Array:
+    """Attends over one row in plain XLA, at a cost set by the prompts' length, not the row's.
+
+    q is [T, G, Q, H], k and v are [T, G, H], and end is [T]. T is a multiple of BLOCK.
+    """
+    q = q.reshape(-1, BLOCK, *q.shape[1:])
+
+    def attend(mixed: jax.Array, n: jax.Array, keys: jax.Array, visible: jax.Array) -> jax.Array:
+        return mixed.at[n].set(dense_attention(q[n], k[keys], v[keys], visible))
+
+    return jax.lax.collapse(_over_blocks(attend, jnp.zeros_like(q), end), 0, 2)
+
+
+def _sparse_backward(arguments: tuple[jax.Array, ...], cotangent: jax.Array) -> tuple[Any, ...]:
+    """Adds each block's gradient to its own keys. JAX's rule would fill a row for each block."""
+    q, k, v, end = arguments
+    q, cotangent = (x.reshape(-1, BLOCK, *x.shape[1:]) for x in (q, cotangent))
+
+    def add(total: Any, n: jax.Array, keys: jax.Array, visible: jax.Array) -> Any:
+        dq, dk, dv, _ = _dense_backward((q[n], k[keys], v[keys], visible), cotangent[n])
+        return total[0].at[n].set(dq), total[1].at[keys].add(dk), total[2].at[keys].add(dv)
+
+    zeros = jnp.zeros(k.shape, jnp.float32)
+    dq, dk, dv = _over_blocks(add, (jnp.zeros_like(q), zeros, zeros), end)
+    return jax.lax.collapse(dq, 0, 2), dk.astype(k.dtype), dv.astype(v.dtype), None
+
+
+def _over_blocks(visit: Callable[..., Any], state: Any, end: jax.Array) -> Any:
+    """Passes `state` through `visit(state, n, keys, visible)` for each block n of queries.
+
+    A block can see only its own tokens and the ancestors of its first token. `keys` holds their
+    indices, in the smallest of a few fixed sizes, and is padded with an index that nothing sees.
+    """
+    length = len(end)
+    queries = jnp.arange(length).reshape(-1, BLOCK)
+    seen = (jnp.arange(length) <= queries[:, -1:]) & (queries[:, :1] < end)
+    needs = seen.sum(axis=1)
+    order = jnp.argsort(needs)
+
+    def step(count: int, i: jax.Array, state: Any) -> Any:
+        n = order[i]
+        keys = jnp.flatnonzero(seen[n], size=count, fill_value=length)
+        return visit(state, n, keys, trie_mask(queries[n], keys, end[keys]))
+
+    # Each size has its own loop. With one loop and a switch, XLA would copy the state at each step.
+    counts = [0, *(count for count in KEY_COUNTS if count < length), length]
+    for smaller, count in pairwise(counts):
+        bounds = jnp.sum(needs <= smaller), jnp.sum(needs <= count)
+        state = jax.lax.fori_loop(*bounds, functools.partial(step, count), state)
+    return state
 
 
 @jax.custom_vjp
-def _attend_blocks(
-    q: jax.Array, k: jax.Array, v: jax.Array, end: jax.Array, blocks: Block
-) -> jax.Array:
-    """Attends block by block. Both q and the result are [N, B, G, Q, H]."""
+def dense_attention(q: jax.Array, k: jax.Array, v: jax.Array, visible: jax.Array) -> jax.Array:
+    """Attends over all the keys that `visible` allows, without skipping any work.
 
-    def attend(count: int, q: jax.Array, block: Block) -> jax.Array:
-        keys = block.keys[:count]
-        return dense_attention(q, k[keys], v[keys], trie_mask(block.queries, keys, end[keys]))
-
-    sizes = [functools.partial(attend, count) for count in _key_counts(len(end))]
-    return jax.lax.map(lambda x: jax.lax.switch(x[1].size, sizes, *x), (q, blocks))
+    q is [B, G, Q, H], k and v are [S, G, H], and visible is [B, S]. The result has q's shape.
+    """
+    weights, total = _weights(q, k, visible)
+    mixed = einsum("GBS,GSH->GBH", weights.astype(v.dtype), v.swapaxes(0, 1))
+    return _ungrouped(mixed / total, q)
 
 
-def _forward(*arguments: Any) -> tuple[jax.Array, tuple[Any, ...]]:
-    return _attend_blocks(*arguments), arguments
+def _dense_backward(arguments: tuple[jax.Array, ...], cotangent: jax.Array) -> tuple[Any, ...]:
+    """Recomputes the weights instead of storing them, and takes one product fewer than JAX's rule."""
+    q, k, v, visible = arguments
+    weights, total = _weights(q, k, visible)
+    mixed = (_grouped(cotangent) / total).astype(v.dtype)
+    by_weight = einsum("GBH,GSH->GBS", mixed, v.swapaxes(0, 1), preferred_element_type=jnp.float32)
+    mean = jnp.sum(weights * by_weight, axis=-1, keepdims=True) / total
+    by_score = (weights * (by_weight - mean) * q.shape[-1] ** -0.5).astype(q.dtype)
+    dq = einsum("GBS,GSH->GBH", by_score, k.swapaxes(0, 1))
+    dk, dv = _by_key(by_score, _grouped(q)), _by_key(weights.astype(v.dtype), mixed)
+    return _ungrouped(dq, q), dk, dv, None
 
 
-def _backward(arguments: tuple[Any, ...], cotangent: jax.Array) -> tuple[Any, ...]:
-    """Adds each block's gradient to its own keys. JAX's rule would fill a row for each block."""
-    q, k, v, end, blocks = arguments
+def _weights(q: jax.Array, k: jax.Array, visible: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Returns the softmax's numerators and their sums, in fp32. [G, Q * B, S] and [G, Q * B, 1]
 
-    def add(count: int, total: Any, q: jax.Array, cotangent: jax.Array, block: Block) -> Any:
-        keys = block.keys[:count]
-        attend = functools.partial(
-            dense_attention, visible=trie_mask(block.queries, keys, end[keys])
-        )
-        dq, dk, dv = jax.vjp(attend, q, k[keys], v[keys])[1](cotangent)
-        return (total[0].at[keys].add(dk), total[1].at[keys].add(dv)), dq
-
-    sizes = [functools.partial(add, count) for count in _key_counts(len(end))]
-    zeros = jnp.zeros(k.shape, jnp.float32)
-    (dk, dv), dq = jax.lax.scan(
-        lambda total, x: jax.lax.switch(x[2].size, sizes, total, *x),
-        (zeros, zeros),
-        (q, cotangent, blocks),
+    On a CPU it is far faster to add the mask than to select by it, and to divide a product's result
+    than the weights.
+    """
+    scores = einsum(
+        "GBH,GSH->GBS", _grouped(q), k.swapaxes(0, 1), preferred_element_type=jnp.float32
     )
-    return dq, dk.astype(k.dtype), dv.astype(v.dtype), None, None
+    logits = scores * q.shape[-1] ** -0.5 + jnp.tile(jnp.where(visible, 0, -1e30), (q.shape[2], 1))
+    weights = jnp.exp(logits - logits.max(axis=-1, keepdims=True))
+    return weights, weights.sum(axis=-1, keepdims=True)
 
 
-_attend_blocks.defvjp(_forward, _backward)
+def _by_key(weights: jax.Array, x: jax.Array) -> jax.Array:
+    """Sums x over the queries, with each key's weights. [G, B, S], [G, B, H] -> [S, G, H]"""
+    # A CPU's fast kernel cannot sum over its first operand's rows, so we transpose the smaller
+    # array. Without the barriers, the compiler would undo that.
+    barrier = jax.lax.optimization_barrier
+    return barrier(einsum("GHB,GBS->GHS", barrier(x.mT), weights)).transpose(2, 0, 1)
+
+
+def _grouped(x: jax.Array) -> jax.Array:
+    """Treats a group's heads as further queries. [B, G, Q, H] -> [G, Q * B, H]"""
+    return jax.lax.collapse(x.transpose(1, 2, 0, 3), 1, 3)
+
+
+def _ungrouped(x: jax.Array, like: jax.Array) -> jax.Array:
+    count, groups, heads, head_dim = like.shape
+    return x.astype(like.dtype).reshape(groups, heads, count, head_dim).transpose(2, 0, 1, 3)
+
+
+sparse_attention.defvjp(lambda *args: (sparse_attention(*args), args), _sparse_backward)
+dense_attention.defvjp(lambda *args: (dense_attention(*args), args), _dense_backward)
 
 # Each kernel takes a single row.
 _KERNELS = {"xla": sparse_attention, "cudnn": _cudnn, "splash": _splash}

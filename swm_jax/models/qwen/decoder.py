@@ -85,9 +85,11 @@ class RMSNorm(nnx.Module):
         self.epsilon = epsilon
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        y = x.astype(jnp.float32)
+        # On a CPU, the backward pass is ten times slower if the array has more than two axes.
+        y = x.astype(jnp.float32).reshape(-1, x.shape[-1])
         y *= jax.lax.rsqrt(jnp.mean(y * y, axis=-1, keepdims=True) + self.epsilon)
-        return (y * self.weight[...]).astype(x.dtype)
+        y = (y * self.weight[...]).astype(x.dtype)
+        return y.reshape(x.shape, out_sharding=jax.typeof(x).sharding)
 
 
 class Embedding(nnx.Module):
