@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import grain
 import numpy as np
 
+from swm_jax.method.types import Query
 from swm_jax.models.qwen.packing import Layout, Packed, Rows, Work, assign_batches, fill
 from swm_jax.models.qwen.tokens import Prompt
 
@@ -18,7 +19,7 @@ from swm_jax.models.qwen.tokens import Prompt
 MIN_OUTCOMES = 32
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Example:
     """One transition, ready to train on. Its K outcomes are its items, then the null outcome."""
 
@@ -29,14 +30,17 @@ class Example:
     price: float = 0.5  # The last price.
     published: Sequence[float] = ()  # Each item's time, which only a baseline uses.
     weights: Sequence[float] = ()  # Each item's share of the whole posterior, for validation.
+    event: str = ""  # Validation's intervals are over events.
+    query: Query | None = None  # The reader's heads take more from it than the prompts show.
 
 
 class Labels(NamedTuple):
-    """What the loss compares the outputs with. Unused entries are 0."""
+    """What the loss compares the outputs with. Unused entries are 0, or 0.5 for a price."""
 
     posterior: Any  # [N, K]
     prompted: Any  # Whether the outcome has a prompt. [N, K]
     delta: Any  # [N]
+    price: Any  # The last price. [N]
 
 
 class Part(NamedTuple):
@@ -60,13 +64,12 @@ def work_of(batches: Iterable[MicroBatch]) -> Work:
 
 
 def stack_labels(examples: Sequence[Example], shape: tuple[int, int]) -> Labels:
-    labels = Labels(
-        np.zeros(shape, np.float32), np.zeros(shape, bool), np.zeros(shape[0], np.float32)
-    )
+    delta, price = (np.full(shape[0], unused, np.float32) for unused in (0, 0.5))
+    labels = Labels(np.zeros(shape, np.float32), np.zeros(shape, bool), delta, price)
     for n, example in enumerate(examples):
         labels.posterior[n, : len(example.posterior)] = example.posterior
         labels.prompted[n, : len(example.prompts)] = True
-        labels.delta[n] = example.delta
+        delta[n], price[n] = example.delta, example.price
     return labels
 
 

@@ -75,7 +75,10 @@ class Bootstrap:
     def estimates(
         self, predicted: np.ndarray, against: np.ndarray | None = None
     ) -> dict[str, Estimate]:
-        """Returns each metric of `predicted`, minus that of `against` if it is given."""
+        """Returns each metric of `predicted`, minus that of `against` if it is given.
+
+        Either may have a row for each of several seeds. Its metrics are then the seeds' means.
+        """
         draws = self._draws(predicted)
         if against is not None:
             draws = {name: draws[name] - other for name, other in self._draws(against).items()}
@@ -88,7 +91,9 @@ class Bootstrap:
         return self._estimate(draws[0], draws[1:])
 
     def _draws(self, predicted: np.ndarray) -> dict[str, np.ndarray]:
-        return metrics.from_sums(self._sums(metrics.forecast_terms(predicted, self.true)))
+        terms = (metrics.forecast_terms(run, self.true) for run in np.atleast_2d(predicted))
+        draws = metrics.from_sums(np.stack([self._sums(each) for each in terms]))
+        return {name: values.mean(axis=0) for name, values in draws.items()}
 
     def _sums(self, terms: np.ndarray) -> np.ndarray:
         """Adds up the terms in each resample: [transitions, K] becomes [resamples, K]."""
