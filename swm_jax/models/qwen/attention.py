@@ -185,7 +185,7 @@ def dense_attention(q: jax.Array, k: jax.Array, v: jax.Array, visible: jax.Array
 
 
 def _dense_backward(arguments: tuple[jax.Array, ...], cotangent: jax.Array) -> tuple[Any, ...]:
-    """Recomputes the weights instead of storing them, and takes one product fewer than JAX's rule."""
+    """Recomputes the weights instead of storing them. JAX's rule would recompute the result too."""
     q, k, v, visible = arguments
     weights, total = _weights(q, k, visible)
     mixed = (_grouped(cotangent) / total).astype(v.dtype)

@@ -82,7 +82,7 @@ def theirs(position, *arrays):
     ("length", "states", "dtype", "tolerance"),
     [
         (333, (90, 1), np.float32, 1e-5),  # The length is odd, so the last block is padded.
-        (2048, (1300, 200, 130), np.float32, 1e-5),  # This reaches every branch of KEY_COUNTS.
+        (2048, (1300, 200, 130), np.float32, 1e-5),  # This reaches every size in KEY_COUNTS.
         (512, (150, 120), jnp.bfloat16, 3e-2),
     ],
 )
