@@ -233,6 +233,7 @@ sparse_attention.defvjp(lambda *args: (sparse_attention(*args), args), _sparse_b
 dense_attention.defvjp(lambda *args: (dense_attention(*args), args), _dense_backward)
 
 # Each kernel takes a single row.
+_KERNELS: dict[Kernel, Callable[..., jax.Array]]
 _KERNELS = {"xla": sparse_attention, "cudnn": _cudnn, "splash": _splash}
 
 
