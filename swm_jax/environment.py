@@ -1,11 +1,16 @@
 """The command line's defaults for JAX. Any variable that the user has set is left alone."""
 
+import ctypes
 import os
+import platform
+import sys
 from importlib.util import find_spec
 from pathlib import Path
 
 CACHE = "swm_jax/compiled"  # This path is inside the user's cache folder.
 CACHE_BYTES = 2**30  # Past this, the programs that were used longest ago are deleted.
+# These are the codes of glibc's `mallopt`.
+M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8
 
 
 def set_defaults() -> None:
@@ -25,6 +30,20 @@ def set_defaults() -> None:
         defaults["XLA_PJRT_GPU_HOST_MEMORY_LIMIT_GB"] = "1024"
     for name, value in defaults.items():
         os.environ.setdefault(name, value)
+
+
+def keep_freed_memory() -> None:
+    """Makes glibc keep the memory that a training step on a CPU frees, for the next step.
+
+    XLA allocates a step's activations afresh, and the kernel would have to fault in every page of
+    them again. Only the main arena can keep such large blocks, and a thread never changes its
+    arena, so this does nothing once JAX is imported. Nor does it if the user has tuned malloc.
+    """
+    tuned = any(name.startswith(("MALLOC_", "GLIBC_TUNABLES")) for name in os.environ)
+    accelerated = has_cuda_plugin() or find_spec("libtpu")
+    if platform.libc_ver()[0] == "glibc" and not (tuned or accelerated or "jax" in sys.modules):
+        for setting in ((M_ARENA_MAX, 1), (M_MMAP_MAX, 0), (M_TRIM_THRESHOLD, -1)):
+            ctypes.CDLL(None).mallopt(*setting)
 
 
 def has_cuda_plugin() -> bool:

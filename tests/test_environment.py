@@ -1,11 +1,12 @@
 import os
+import platform
 import subprocess
 import sys
 
 import pytest
 
 from swm_jax import environment
-from tests.helpers import on_devices
+from tests.helpers import ROOT, on_devices
 
 CACHE = "JAX_COMPILATION_CACHE_DIR"
 
@@ -61,3 +62,31 @@ def test_a_half_written_program_is_removed(defaults, tmp_path):
 def test_only_gpus_get_the_optimisation_level(defaults, monkeypatch, plugin, level):
     monkeypatch.setattr(environment, "find_spec", lambda name: name == plugin)
     assert defaults().get("JAX_OPTIMIZATION_LEVEL") == level
+
+
+# This prints the share of a large block's memory that the process holds after a thread frees it.
+KEPT = """
+import threading, psutil
+from swm_jax.environment import keep_freed_memory
+keep_freed_memory()
+size, before = 2**28, psutil.Process().memory_info().rss
+thread = threading.Thread(target=lambda: b"x" * size)
+thread.start()
+thread.join()
+print((psutil.Process().memory_info().rss - before) / size)
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc has these settings")
+@pytest.mark.parametrize(
+    ("before", "variables", "kept"),
+    [
+        ("", {}, not environment.has_cuda_plugin()),
+        ("", {"MALLOC_ARENA_MAX": "8"}, False),
+        ("import jax", {}, False),
+    ],
+)
+def test_freed_memory_is_kept_unless_malloc_is_tuned_or_jax_has_begun(before, variables, kept):
+    command = [sys.executable, "-c", before + KEPT]
+    share = subprocess.check_output(command, env=variables, cwd=ROOT)
+    assert float(share) == pytest.approx(float(kept), abs=0.1)

@@ -15,6 +15,7 @@ import numpy as np
 
 from speed.sides import Round, Setup, Side
 from speed.whole_command import peak_bytes
+from swm_jax.environment import keep_freed_memory
 from swm_jax.models.qwen.packing import Work
 from swm_jax.support.errors import SwmError
 from swm_jax.support.progress import progress
@@ -106,6 +107,8 @@ def _start(name: str, setup: Setup) -> None:
     global _side
     os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # A cache would hide the compile times.
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The sides share the GPU.
+    if setup.task.endswith("_step"):  # `swm train` does this, so the peer is given it too.
+        keep_freed_memory()
     _side = pkgutil.resolve_name(f"speed.{name}")(setup)
 
 

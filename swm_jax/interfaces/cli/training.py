@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Option
 
+from swm_jax.environment import keep_freed_memory
 from swm_jax.interfaces.cli.options import Template, parse_overrides
 
 if TYPE_CHECKING:
@@ -45,6 +46,7 @@ def train(
 
     Example: swm train --config wm_small --config.data.train=train.jsonl
     """
+    keep_freed_memory()
     settings = settings_of(config, context, template)
     is_first = join_hosts(coordinator, hosts, host_index, distributed)
     import psutil
