@@ -58,7 +58,8 @@ def test_forecast_then_evaluate(swm, world_model, attributor, data, tmp_path):
     first, second = json.loads(swm("evaluate", prior, posterior, "--json"))
     assert (first["file"], first["method"]) == (str(prior), "swm-prior")
     keys = ["n", "events", "mase", "mae", "da", "corr", "intervals"]
-    assert list(first["all"]) == list(first["attributed"]) == keys
+    assert list(first["all"]) == keys
+    assert list(first["attributed"]) == list(second["all"]) == [*keys, "text_blind"]
     assert (first["all"]["n"], first["attribution"]["n"]) == (20, 20)
     assert (second["method"], second["attribution"]) == ("swm-posterior", None)
     table = swm("evaluate", prior)
