@@ -51,7 +51,7 @@ def read_text(file: Location) -> str:
         data = raw.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
         raise SwmError(f"Over the limit of {MAX_BYTES >> 20} MiB. Split the file.", file=file)
-    text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+    text = UnicodeDammit(data or "", user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
     text = text.replace("\xa0", " ")  # Text from a web page is indented with non-breaking spaces.
     with suppress(ValueError, RecursionError):
         json.loads(text)

@@ -119,10 +119,11 @@ def test_what_is_ambiguous_names_the_flag_that_settles_it(
         (json.dumps(record()), ["finished records"]),
     ],
 )
-def test_bad_input_says_where_and_changes_nothing(load, corpus, content, words):
+def test_bad_input_says_where_and_changes_nothing(load, corpus, content, words, caplog):
     load(CLEAN, *ASKED)
     message = load(content, "--question", "Another?", code=2)
     assert all(word in message for word in ["table.csv", *words]), message
+    assert "could not be decoded" not in caplog.text
     assert prices_in(corpus, "question") == {QUESTION: EXPECTED}
 
 
