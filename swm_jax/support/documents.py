@@ -51,7 +51,9 @@ def read_text(file: Location) -> str:
         data = raw.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
         raise SwmError(f"Over the limit of {MAX_BYTES >> 20} MiB. Split the file.", file=file)
-    text = UnicodeDammit(data or "", user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+    if not data:  # The library would warn that it could not decode it.
+        return ""
+    text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
     text = text.replace("\xa0", " ")  # Text from a web page is indented with non-breaking spaces.
     with suppress(ValueError, RecursionError):
         json.loads(text)

@@ -108,11 +108,10 @@ def _library_errors(table: Sheet, remedy: str) -> Iterator[None]:
 
 
 def _read_text(table: Sheet, data: bytes, encoding: str | None) -> None:
-    # Given no bytes, the library would warn that it could not decode them.
-    text = UnicodeDammit(
-        data or "", [encoding] if encoding else [], user_encodings=["utf-8", "cp1252"]
-    )
-    if encoding and data and text.original_encoding != encoding.lower():
+    if not data:  # The library would warn that it could not decode it.
+        return read_csv(table, "")
+    text = UnicodeDammit(data, [encoding] if encoding else [], user_encodings=["utf-8", "cp1252"])
+    if encoding and text.original_encoding != encoding.lower():
         raise table.fault(f"This is not {encoding} text. Give another --encoding.")
     table.form = str(text.original_encoding)
     read_csv(table, text.unicode_markup or "")
